@@ -1,0 +1,1 @@
+"""LLM agents evolve physics-informed neural networks for a differential equation."""

@@ -1,0 +1,1 @@
+"""Typed events, the bus and the log."""

@@ -1,0 +1,1 @@
+"""The evolutionary algorithm, as pure functions over a state."""

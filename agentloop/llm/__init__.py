@@ -1,0 +1,1 @@
+"""Designers behind one small interface."""

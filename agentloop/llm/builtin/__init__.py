@@ -1,0 +1,1 @@
+"""The rule-based designer, which needs no key."""

@@ -1,0 +1,1 @@
+"""The search object: its catalogue, fingerprint, distance and cost."""

@@ -1,0 +1,173 @@
+"""Every component of a design, declared once.
+
+The wire schema, the catalogue in the prompts, the builtin designer's moves and the reference page all
+come from here. A default never changes: fingerprints leave defaults out.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: float
+    low: float
+    high: float
+    description: str
+    integer: bool = False
+
+
+@dataclass(frozen=True)
+class Declaration:
+    kind: str
+    description: str
+    parameters: tuple[Parameter, ...] = ()
+
+    def parameter(self, name: str) -> Parameter | None:
+        return next((parameter for parameter in self.parameters if parameter.name == name), None)
+
+
+def _count(name: str, default: int, low: int, high: int, description: str) -> Parameter:
+    return Parameter(name, default, low, high, description, integer=True)
+
+
+def _slot(*declarations: Declaration) -> dict[str, Declaration]:
+    return {declaration.kind: declaration for declaration in declarations}
+
+
+_LAYERS = (_count("depth", 4, 1, 16, "hidden layers"), _count("width", 64, 2, 1024, "units a layer"))
+_WAVES = (
+    _count("count", 256, 2, 8000, "features"),
+    Parameter("scale", 4, 0.01, 1000, "frequency, in radians per scaled unit"),
+)
+_GAINS = (
+    Parameter("gain", 1, 0.01, 10, "multiplies the weights"),
+    Parameter("first_gain", 1, 0.01, 100, "also multiplies the first layer"),
+)
+_POINTS = (
+    _count("points", 1024, 8, 200_000, "inside the region, per window"),
+    _count("boundary_points", 64, 2, 20_000, "per face or outline"),
+    _count("initial_points", 64, 2, 20_000, "at the start of time"),
+)
+_ROUNDS = _count("rounds", 1, 1, 1000, "draws over the training")
+
+CATALOGUE: dict[str, dict[str, Declaration]] = {
+    "features": _slot(
+        Declaration("none", "the coordinates themselves"),
+        Declaration("fourier", "fixed sine-cosine pairs, normal frequencies", _WAVES),
+        Declaration("sine", "fixed sines, frequencies uniform up to scale", _WAVES),
+        Declaration(
+            "gaussian",
+            "fixed local bumps, finer at singular points; suits odd shapes",
+            (
+                _count("count", 500, 2, 8000, "features"),
+                Parameter("width", 2.5, 0.3, 20, "in spacings between centres"),
+            ),
+        ),
+        Declaration(
+            "spectral",
+            "products of Chebyshev polynomials (Fourier modes if periodic); suits smooth solutions",
+            (
+                _count("degree", 16, 1, 2000, "along a coordinate, times its stretch"),
+                Parameter("norm", 2, 0.5, 100, "keeps degrees within this p-norm ball; 100 keeps all"),
+            ),
+        ),
+    ),
+    "network": _slot(
+        Declaration("mlp", "fully connected layers", _LAYERS),
+        Declaration("resmlp", "an MLP with a skip around each layer after the first", _LAYERS),
+        Declaration("linear", "one linear layer on the features"),
+    ),
+    "activation": _slot(
+        Declaration("tanh", "suits fronts"),
+        Declaration("sin", "suits waves"),
+        Declaration("swish", "x*sigmoid(x)"),
+        Declaration("gelu", "x*Phi(x)"),
+    ),
+    "initialization": _slot(
+        Declaration("xavier", "variance 2/(in+out)", _GAINS),
+        Declaration("lecun", "variance 1/in", _GAINS),
+        Declaration("he", "variance 2/in", _GAINS),
+    ),
+    "output_transform": _slot(
+        Declaration("linear", "gain*y", (Parameter("gain", 1, 1e-3, 1e3, "size of the output"),)),
+        Declaration("bounded", "limit*tanh(y/limit)", (Parameter("limit", 2, 0.1, 100, "scaled bound"),)),
+    ),
+    "weighting": _slot(
+        Declaration("fixed", "the weights as given"),
+        Declaration("gradient", "also evens out the terms' sensitivities to the parameters, at each draw"),
+    ),
+    "sampling": _slot(
+        Declaration("uniform", "random points", (*_POINTS, _ROUNDS)),
+        Declaration("sobol", "low-discrepancy points", (*_POINTS, _ROUNDS)),
+        Declaration("graded", "a grid, denser at faces and singular points; suits spectral", _POINTS),
+        Declaration(
+            "adaptive",
+            "redraws points where the residual is large",
+            (
+                *_POINTS,
+                _count("rounds", 10, 2, 1000, "draws over the training"),
+                Parameter("focus", 0.5, 0.05, 0.95, "share that follows the residual"),
+            ),
+        ),
+    ),
+    "optimizer": _slot(
+        Declaration(
+            "adam",
+            "cheap steps, low accuracy",
+            (
+                Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
+                Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
+                Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
+            ),
+        ),
+        Declaration("lbfgs", "quasi-Newton", (_count("history", 50, 1, 500, "pairs kept"),)),
+        Declaration(
+            "levenberg_marquardt",
+            "damped Gauss-Newton; very accurate for up to about 2,000 parameters",
+            (Parameter("damping", 1e-2, 1e-14, 1e4, "at the start, relative"),),
+        ),
+        Declaration(
+            "least_squares",
+            "solves for the last layer by QR; Newton steps if nonlinear",
+            (
+                _count("iterations", 1, 1, 200, "solves per window; share is ignored"),
+                Parameter("ridge", 1e-14, 1e-18, 1, "relative regularization"),
+            ),
+        ),
+    ),
+    "schedule": _slot(
+        Declaration("constant", "for adam, as are the others"),
+        Declaration("cosine", "half a cosine", (Parameter("final", 0.01, 1e-6, 1, "last/first rate"),)),
+        Declaration("exponential", "even decay", (Parameter("final", 0.01, 1e-6, 1, "last/first rate"),)),
+        Declaration(
+            "step",
+            "equal drops",
+            (_count("drops", 3, 1, 50, "how many"), Parameter("factor", 0.3, 0.01, 1, "of each")),
+        ),
+    ),
+    "physical_parameters": _slot(
+        Declaration(
+            "trainable",
+            "the task's unknowns, trained with the network",
+            (
+                Parameter("rate", 1, 1e-3, 1e3, "their step, relative to the network's"),
+                _count("degree", 8, 0, 64, "of the polynomial for an unknown function"),
+                Parameter("smoothing", 1e-4, 0, 10, "penalty on its roughness"),
+            ),
+        ),
+    ),
+    "training": _slot(
+        Declaration("whole", "all times at once"),
+        Declaration(
+            "windows",
+            "one model per time window, in turn; suits long or chaotic evolution",
+            (_count("count", 4, 2, 2000, "windows"),),
+        ),
+    ),
+}
+
+WEIGHT = Parameter("weight", 1, 1e-12, 1e12, "of a loss term or a category of terms")
+STRETCH = Parameter("stretch", 1, 1e-3, 1e3, "multiplies the resolution along one coordinate")
+SHARE = Parameter("share", 1, 1e-4, 1e4, "a stage's part of the budget, relative to the others'")
+MOST_STAGES = 4

@@ -1,0 +1,82 @@
+"""The parts of a prompt that stay the same for a whole run: the problem and the catalogue."""
+
+from collections.abc import Iterator
+
+from agentloop.llm.tokens import clip, count_tokens, fit, quote
+from agentloop.problem.facts import CoordinateFacts, ProblemFacts, TermFacts
+from agentloop.spec.algorithm import AlgorithmSpec, Component
+from agentloop.spec.catalogue import Parameter
+from agentloop.spec.wire import Catalogue
+
+
+def number(value: float) -> str:
+    """The shortest text that reads back as the same number."""
+    mantissa, _, exponent = f"{value:.16e}".partition("e")
+    forms = [repr(float(value)).removesuffix(".0").replace("e-0", "e-")]
+    if float(short := f"{float(mantissa):g}e{int(exponent)}") == value:
+        forms.append(short)
+    return min(forms, key=len)
+
+
+def describe_problem(facts: ProblemFacts, tokens: int) -> str:
+    """Within so many tokens. Structure comes first, and each part leaves what it does not use to the next."""
+    parts = [
+        (_structure(facts), 0.25),
+        (map(_coordinate, facts.coordinates), 0.3),
+        (_terms(facts.terms), 0.75),
+        ((f"Given {quote(line, 50)}" for line in facts.definitions), 0.8),
+        ([f"The user says {quote(facts.description, 60)}"], 1.0),
+    ]
+    texts = []
+    for lines, share in parts:
+        if listed := list(lines):
+            texts.append(fit(listed, int(share * tokens)))
+            tokens -= count_tokens(texts[-1]) + 1
+    return "\n".join(texts)
+
+
+def _structure(facts: ProblemFacts) -> Iterator[str]:
+    traits = ["Linear" if facts.linear else "Nonlinear", "on a box" if facts.is_box else "not on a box"]
+    if facts.materials > 1:
+        traits.append(f"{facts.materials} materials")
+    if facts.singular_points:
+        traits.append(f"{facts.singular_points} singular points")
+    yield f"{', '.join(traits)}. Fields: {clip(', '.join(facts.fields), 25)}."
+    if unknowns := [*facts.unknown_constants, *(f"{name}()" for name in facts.unknown_functions)]:
+        yield f"To infer: {clip(', '.join(unknowns), 25)}."
+
+
+def _coordinate(coordinate: CoordinateFacts) -> str:
+    role = coordinate.role + (", periodic" if coordinate.periodic else "")
+    return f"{coordinate.name}: {role}, order {coordinate.order}, frequency {coordinate.frequency:.3g}"
+
+
+def _terms(terms: tuple[TermFacts, ...]) -> Iterator[str]:
+    # With many terms, a little of each says more than all of the first.
+    each = max(15, min(80, 320 // len(terms)))
+    for term in terms:
+        notes = [term.category, *(["can be exact"] if term.can_be_exact else [])]
+        if term.category == "data":
+            notes.append(f"{term.fixed_points} points")
+        room = 2 * each if term.category == "equation" else each
+        yield f"Term {quote(term.name, 20)} ({', '.join(notes)}) {quote(term.text, room)}"
+
+
+def describe_catalogue(catalogue: Catalogue) -> str:
+    """A line for each kind. A parameter that kinds of one slot share is spelt out only once."""
+    defaults = AlgorithmSpec()
+    lines = []
+    for slot, kinds in catalogue.items():
+        default = getattr(defaults, slot, None)
+        lines.append(f"{slot} (default {default.kind})" if isinstance(default, Component) else slot)
+        seen: set[Parameter] = set()
+        for kind, declared in kinds.items():
+            shown = "; ".join(p.name if p in seen else _parameter(p) for p in declared.parameters)
+            lines.append(f"- {kind}: {declared.description}" + (f". Takes {shown}" if shown else ""))
+            seen.update(declared.parameters)
+    return "\n".join(lines)
+
+
+def _parameter(parameter: Parameter) -> str:
+    bounds = f"{number(parameter.low)}{'..' if parameter.integer else ','}{number(parameter.high)}"
+    return f"{parameter.name}={number(parameter.default)} [{bounds}] {parameter.description}"

@@ -1,0 +1,130 @@
+"""What the search has measured so far, as lines of a prompt, with the weightiest first."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from agentloop.events.design import Lesson, Member, Memory, Rejection
+from agentloop.llm.briefing import number
+from agentloop.llm.replies import InvalidReplyError, read_proposal
+from agentloop.llm.tokens import clip, quote
+from agentloop.spec.algorithm import AlgorithmSpec, Component
+from agentloop.spec.budget import Budget
+from agentloop.spec.identity import describe
+
+_SUMMARY_TOKENS = 90
+
+
+def rounded(value: float | None) -> str:
+    return "none" if value is None else f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def budget(allowed: Budget) -> str:
+    if allowed.steps is None:
+        return f"{allowed.work:g} units of work"
+    return (
+        f"exactly {allowed.steps} optimizer evaluations over all stages and windows, within {allowed.work:g} "
+        "units of work. least_squares spends iterations*windows of them, and other stages must take the rest"
+    )
+
+
+def write_design(spec: AlgorithmSpec) -> str:
+    """Every digit and every kind, since a value that is not copied exactly counts as a change."""
+    return "; ".join(_fields(spec))
+
+
+def _fields(record: BaseModel) -> Iterator[str]:
+    for name in type(record).model_fields:
+        if name != "metadata" and (value := getattr(record, name)):
+            yield f"{name} {_value(value)}"
+
+
+def _value(value: Any) -> str:
+    match value:
+        case Component():
+            parameters = value.declaration.parameters
+            given = {p.name: value[p.name] for p in parameters if value[p.name] != p.default}
+            return value.kind + (_value(given) if given else "")
+        case BaseModel():
+            return f"({', '.join(_fields(value))})"
+        case dict():
+            return f"({', '.join(f'{_name(name)}={number(held)}' for name, held in value.items())})"
+        case tuple():
+            return " then ".join(map(_value, value))
+        case float() | int():
+            return number(value)
+    return str(value)
+
+
+def _name(name: str) -> str:
+    return name if name.isidentifier() else quote(name, 20)
+
+
+def _named(numbers: Mapping[str, float]) -> str:
+    return clip(", ".join(f"{_name(name)}={rounded(value)}" for name, value in numbers.items()), 45)
+
+
+def parent(member: Member) -> Iterator[str]:
+    metrics, seen = member.metrics, member.diagnostics
+    yield f"{member.fingerprint}, score {rounded(member.score)}: {write_design(member.spec)}"
+    stages = ", ".join(f"{stage.optimizer} {stage.ended} after {stage.steps}" for stage in seen.stages)
+    yield f"{metrics.parameters} parameters, work {metrics.work:.3g}; {stages}"
+    error = "" if metrics.relative_l2 is None else f"relative L2 {rounded(metrics.relative_l2)}, "
+    yield (
+        f"{error}physics {rounded(metrics.physics)}, generalization {rounded(seen.generalization)}, "
+        f"peak {rounded(seen.peak)} at {_named(seen.peak_at)}"
+    )
+    largest = dict(sorted(metrics.terms.items(), key=lambda term: -term[1])[:4])
+    yield f"dominant term {_name(seen.dominant_term)}; residuals {_named(largest)}"
+    unresolved = f"; unresolved {_named(seen.unresolved)}" if seen.unresolved else ""
+    yield f"roughness {_named(seen.roughness)}{unresolved}"
+
+
+def population(members: Iterable[Member], parents: Iterable[Member]) -> Iterator[str]:
+    shown = {member.fingerprint for member in parents}
+    for member in members:
+        design = "parent" if member.fingerprint in shown else quote(describe(member.spec), _SUMMARY_TOKENS)
+        yield f"- score {rounded(member.score)}, work {member.metrics.work:.2g}: {design}"
+
+
+def lessons(learnt: Iterable[Lesson]) -> Iterator[str]:
+    for lesson in learnt:
+        changed = "; ".join(f"{change.field} {change.old} -> {change.new}" for change in lesson.changes)
+        what = quote(changed or lesson.summary, 70)
+        if lesson.failure is not None:
+            yield f"- {what} failed: {quote(lesson.failure, 45)}"
+        elif lesson.parent_score is None:
+            yield f"- {what} scored {rounded(lesson.score)}"
+        else:
+            yield f"- {what} scored {rounded(lesson.score)}, parent {rounded(lesson.parent_score)}"
+
+
+def newest_first(learnt: Iterable[Lesson]) -> list[Lesson]:
+    return sorted(learnt, key=lambda lesson: -lesson.generation)
+
+
+def scores(memory: Memory) -> str:
+    if memory.best is None:
+        return "none"
+    return (
+        f"{rounded(memory.best)} (last generation {rounded(memory.generation_best)}, "
+        f"before it {rounded(memory.previous_best)})"
+    )
+
+
+def forbidden(fingerprints: tuple[str, ...]) -> str:
+    """Only the newest: the search checks them all, and a model learns more from the designs themselves."""
+    newest = ", ".join(fingerprints[-3:]) or "none"
+    return newest + (f" and {len(fingerprints) - 3} more" if len(fingerprints) > 3 else "")
+
+
+def rejections(rejected: tuple[Rejection, ...]) -> Iterator[str]:
+    for rejection in reversed(rejected):
+        yield f"- {quote(rejection.reason, 110)}"
+        try:
+            design = describe(read_proposal(rejection.reply).spec)
+        except InvalidReplyError:
+            # The reason names the faulty field, and the whole reply would take too much room.
+            continue
+        yield f"  for {quote(design, _SUMMARY_TOKENS)}"

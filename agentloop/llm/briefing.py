@@ -1,5 +1,6 @@
 """The parts of a prompt that stay the same for a whole run: the problem and the catalogue."""
 
+import re
 from collections.abc import Iterator
 
 from agentloop.llm.tokens import clip, count_tokens, fit, quote
@@ -10,12 +11,9 @@ from agentloop.spec.wire import Catalogue
 
 
 def number(value: float) -> str:
-    """The shortest text that reads back as the same number."""
-    mantissa, _, exponent = f"{value:.16e}".partition("e")
-    forms = [repr(float(value)).removesuffix(".0").replace("e-0", "e-")]
-    if float(short := f"{float(mantissa):g}e{int(exponent)}") == value:
-        forms.append(short)
-    return min(forms, key=len)
+    """Short, and exact: it reads back as the same number."""
+    text = f"{value:.5g}" if float(f"{value:.5g}") == value else repr(value)
+    return re.sub(r"e\+?(-?)0*", r"e\1", text)
 
 
 def describe_problem(facts: ProblemFacts, tokens: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from agentloop.errors import InputError
 from agentloop.llm.prices import Price, find_price
 from agentloop.llm.providers import PROVIDERS, Provider
-from agentloop.llm.secrets import read_key, redact, without_keys
+from agentloop.llm.secrets import LONG_RUN, read_key, redact, without_keys
 from agentloop.llm.settings import DesignerSettings
 from agentloop.spec.algorithm import unknown_name
 
@@ -48,7 +48,7 @@ def resolve(settings: DesignerSettings) -> Endpoint:
     address = settings.base_url or provider.address
     if address is None:
         raise InputError(f"--llm {name}:MODEL needs the server's address. Give it with --base-url.")
-    if without_keys(logged := settings.model_dump_json()) != logged:
+    if without_keys(logged := settings.model_dump_json(), LONG_RUN) != logged:
         raise InputError("The LLM settings hold part of an API key. They are logged, so take it out of them.")
     if name == "anthropic" and settings.temperature is not None:
         raise InputError("Anthropic's models take no temperature. Remove it, or set reasoning_effort.")

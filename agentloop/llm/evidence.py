@@ -1,5 +1,6 @@
 """What the search has measured so far, as lines of a prompt, with the weightiest first."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,13 +12,12 @@ from agentloop.llm.replies import InvalidReplyError, read_proposal
 from agentloop.llm.tokens import clip, quote
 from agentloop.spec.algorithm import AlgorithmSpec, Component
 from agentloop.spec.budget import Budget
-from agentloop.spec.identity import describe
 
-_SUMMARY_TOKENS = 90
+_SUMMARY_TOKENS = 100
 
 
 def rounded(value: float | None) -> str:
-    return "none" if value is None else f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e")
+    return "none" if value is None else number(float(f"{value:.2g}"))
 
 
 def budget(allowed: Budget) -> str:
@@ -31,27 +31,32 @@ def budget(allowed: Budget) -> str:
 
 def write_design(spec: AlgorithmSpec) -> str:
     """Every digit and every kind, since a value that is not copied exactly counts as a change."""
-    return "; ".join(_fields(spec))
+    return "; ".join(_fields(spec, defaults=True))
 
 
-def _fields(record: BaseModel) -> Iterator[str]:
-    for name in type(record).model_fields:
-        if name != "metadata" and (value := getattr(record, name)):
-            yield f"{name} {_value(value)}"
+def _summary(spec: AlgorithmSpec) -> str:
+    return clip("; ".join(_fields(spec, defaults=False)) or "all defaults", _SUMMARY_TOKENS)
 
 
-def _value(value: Any) -> str:
+def _fields(record: BaseModel, defaults: bool) -> Iterator[str]:
+    for name, field in type(record).model_fields.items():
+        value = getattr(record, name)
+        if name != "metadata" and value != {} and (defaults or value != field.default):
+            yield f"{name} {_value(value, defaults)}"
+
+
+def _value(value: Any, defaults: bool) -> str:
     match value:
         case Component():
             parameters = value.declaration.parameters
             given = {p.name: value[p.name] for p in parameters if value[p.name] != p.default}
-            return value.kind + (_value(given) if given else "")
+            return value.kind + (_value(given, defaults) if given else "")
         case BaseModel():
-            return f"({', '.join(_fields(value))})"
+            return f"({', '.join(_fields(value, defaults))})"
         case dict():
             return f"({', '.join(f'{_name(name)}={number(held)}' for name, held in value.items())})"
         case tuple():
-            return " then ".join(map(_value, value))
+            return " then ".join(_value(item, defaults) for item in value)
         case float() | int():
             return number(value)
     return str(value)
@@ -84,7 +89,7 @@ def parent(member: Member) -> Iterator[str]:
 def population(members: Iterable[Member], parents: Iterable[Member]) -> Iterator[str]:
     shown = {member.fingerprint for member in parents}
     for member in members:
-        design = "parent" if member.fingerprint in shown else quote(describe(member.spec), _SUMMARY_TOKENS)
+        design = "parent" if member.fingerprint in shown else _summary(member.spec)
         yield f"- score {rounded(member.score)}, work {member.metrics.work:.2g}: {design}"
 
 
@@ -102,6 +107,10 @@ def lessons(learnt: Iterable[Lesson]) -> Iterator[str]:
 
 def newest_first(learnt: Iterable[Lesson]) -> list[Lesson]:
     return sorted(learnt, key=lambda lesson: -lesson.generation)
+
+
+def best_first(learnt: Iterable[Lesson]) -> list[Lesson]:
+    return sorted(learnt, key=lambda lesson: math.inf if lesson.score is None else lesson.score)
 
 
 def scores(memory: Memory) -> str:
@@ -123,8 +132,8 @@ def rejections(rejected: tuple[Rejection, ...]) -> Iterator[str]:
     for rejection in reversed(rejected):
         yield f"- {quote(rejection.reason, 110)}"
         try:
-            design = describe(read_proposal(rejection.reply).spec)
+            design = read_proposal(rejection.reply).spec
         except InvalidReplyError:
             # The reason names the faulty field, and the whole reply would take too much room.
             continue
-        yield f"  for {quote(design, _SUMMARY_TOKENS)}"
+        yield f"  for {_summary(design)}"

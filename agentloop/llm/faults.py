@@ -10,7 +10,9 @@ from agentloop.llm.endpoint import Endpoint
 from agentloop.llm.secrets import redact
 
 # Providers nest these marks at different depths, and Gemini inside a list, so the body is searched as text.
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active|spend_limit_reached|PerDay|usage limits")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_not_active|spend_limit_reached|PerDay|specified API usage limits"
+)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|valid API key")
 _TOO_LONG = re.compile(r"context[ _](size|length|window)|max_model_len|prompt is too long")
 _FORMAT = re.compile(r"schema|grammar|response_format|output_config\.format", re.IGNORECASE)

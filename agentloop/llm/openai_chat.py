@@ -1,5 +1,6 @@
 """OpenAI's chat completions, which every provider but Anthropic speaks, each with its own accent."""
 
+import re
 from typing import Any
 
 import httpx2
@@ -112,7 +113,9 @@ class OpenAIDesigner(RemoteDesigner):
         chat = _Chat.model_validate_json(await response.aread())
         if chat.error:
             code = str(chat.error.code)
-            return Fault(int(code) if code.isdecimal() else 500, response.headers, response.text)
+            return Fault(
+                int(code) if re.fullmatch(r"[45]\d\d", code) else 500, response.headers, response.text
+            )
         choice = chat.choices[0] if chat.choices else _Choice()
         cost = chat.usage.cost if chat.usage and self.endpoint.provider_name == "openrouter" else None
         return Completion(

@@ -23,6 +23,7 @@ CALL_TOKENS = 6000
 """For the prompt, the schema and the reply together, without a model's thinking."""
 REPLY_TOKENS = 600
 _PROBLEM_TOKENS = 520
+_USER_TOKENS = 1600
 _AGENTS = ("proposal", "mutation", "crossover", "reflection")
 _ANGLES_FOLLOW = "\n---\n"
 
@@ -37,7 +38,7 @@ class PromptKit(Record):
     angles: dict[str, tuple[str, ...]]
     """By agent. Calls that run side by side take turns with these, or they would all give one design."""
     user_tokens: int
-    """What the prefix, the schema and the reply leave of a call."""
+    """Never more than the prefix, the schema and the reply leave of a call."""
 
 
 def _read(name: str) -> str:
@@ -54,11 +55,12 @@ def load_kit(facts: ProblemFacts) -> PromptKit:
     )
     schema = orjson.dumps(wire_schema(Proposal, catalogue)).decode()
     parts = {agent: _read(agent).partition(_ANGLES_FOLLOW) for agent in _AGENTS}
+    left = CALL_TOKENS - REPLY_TOKENS - count_tokens(schema) - count_tokens(system)
     return PromptKit(
         system=system,
         templates={agent: template.strip() for agent, (template, _, _) in parts.items()},
         angles={agent: tuple(angles.strip().splitlines()) for agent, (_, _, angles) in parts.items()},
-        user_tokens=CALL_TOKENS - REPLY_TOKENS - count_tokens(schema) - count_tokens(system),
+        user_tokens=min(_USER_TOKENS, left),
     )
 
 
@@ -98,7 +100,7 @@ def _lists(request: Request) -> Iterator[tuple[str, Iterable[str], float]]:
     else:
         parents = request.population[:1]
         yield "leader", (line for leader in parents for line in evidence.parent(leader)), 0.4
-        yield "lessons", evidence.lessons(request.lessons), 0.55
-    yield "failures", evidence.lessons(evidence.newest_first(memory.failures)), 0.33
-    yield "successes", evidence.lessons(evidence.newest_first(memory.successes)), 0.4
-    yield "population", evidence.population(request.population, parents), 0.95
+        yield "lessons", evidence.lessons(evidence.best_first(request.lessons)), 0.55
+    yield "failures", evidence.lessons(evidence.newest_first(memory.failures)), 0.28
+    yield "successes", evidence.lessons(evidence.newest_first(memory.successes)), 0.35
+    yield "population", evidence.population(request.population, parents), 1.0

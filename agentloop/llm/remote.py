@@ -18,7 +18,7 @@ from agentloop.llm.faults import Fault, judge
 from agentloop.llm.prices import Tokens
 from agentloop.llm.providers import OutputMode
 from agentloop.llm.replies import reply_schema
-from agentloop.llm.secrets import redact, without_keys
+from agentloop.llm.secrets import LONG_RUN, redact, without_keys
 from agentloop.spec.wire import Schema
 
 Stop = Literal["complete", "truncated", "refused", "failed"]
@@ -82,8 +82,8 @@ class RemoteDesigner(ABC):
             raise self._error(f"The server's context is too small. {outcome.overflow}", False, usage)
         if outcome.stop == "failed" or (outcome.stop == "complete" and not outcome.text.strip()):
             raise self._error(f"The model gave no usable reply ({outcome.stop_reason!r}).", True, usage)
-        model = without_keys(outcome.model or self.endpoint.model)
-        return Reply(text=redact(outcome.text), stop=outcome.stop, model=model, usage=usage)
+        model = without_keys(outcome.model or self.endpoint.model, LONG_RUN)
+        return Reply(text=redact(outcome.text, LONG_RUN), stop=outcome.stop, model=model, usage=usage)
 
     async def aclose(self) -> None:
         await self.connection.aclose()
@@ -129,7 +129,7 @@ class RemoteDesigner(ABC):
     def _error(
         self, message: str, retry: bool, usage: Usage | None, wait: float | None = None
     ) -> ProviderError:
-        return ProviderError(redact(f"{self.name}: {message}"), retry=retry, wait=wait, usage=usage)
+        return ProviderError(f"{self.name}: {redact(message)}", retry=retry, wait=wait, usage=usage)
 
 
 def _with_schema(prompt: Prompt, schema: Schema) -> Prompt:

@@ -7,7 +7,7 @@ import orjson
 
 # Over UTF-8 bytes. Each digit and each byte outside ASCII counts as a token, as in the least thrifty
 # tokenizers. On whole prompts this comes out a little above SmolLM2's count.
-_TOKEN = re.compile(rb' ?[A-Za-z][a-z]{0,7}| ?"?[:,{}\[\]]{1,3}"?| ?[!-/:-~]|.', re.DOTALL)
+_TOKEN = re.compile(rb' ?[A-Za-z][a-z]{0,7}|"[:,][\[{]?"| ?[!-/:-~]|.', re.DOTALL)
 _CUT = "..."
 
 
@@ -26,12 +26,14 @@ def clip(text: str, tokens: int) -> str:
 
 def quote(text: str, tokens: int) -> str:
     """Someone else's text as a JSON string on one line, so that it cannot pass for part of the prompt."""
-    return orjson.dumps(clip(" ".join(text.split()), tokens)).decode()
+    escaped = orjson.dumps(" ".join(text.split())).decode()[1:-1]
+    return f'"{clip(escaped, tokens)}"'
 
 
 def fit(lines: Iterable[str], tokens: int) -> str:
     """The first lines that fit in so many tokens. The first is cut if it must be; the rest are kept whole."""
     kept: list[str] = []
+    tokens -= len(_CUT) + 1
     for line in lines:
         needed = count_tokens(line) + 1
         if needed > tokens:

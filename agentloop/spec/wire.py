@@ -13,12 +13,14 @@ from pydantic import BaseModel
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import Component, Metadata
 from agentloop.spec.catalogue import CATALOGUE, Declaration
+from agentloop.spec.cost import GRID_DIMENSIONS
 
 Schema = dict[str, Any]
 Catalogue = Mapping[str, Mapping[str, Declaration]]
 
 # By "slot.kind" or "slot.parameter". Whatever is not listed applies to every problem.
 _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
+    "features.gaussian": lambda facts: len(facts.coordinates) <= GRID_DIMENSIONS,
     "sampling.initial_points": lambda facts: facts.time is not None,
     "training.windows": lambda facts: facts.can_march,
     "physical_parameters.rate": lambda facts: bool(facts.unknown_constants or facts.unknown_functions),

@@ -1,1 +1,1 @@
-"""The actors of a search."""
+"""The actors of a run. They share a journal, and never call each other."""

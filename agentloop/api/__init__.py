@@ -1,1 +1,27 @@
-"""The public functions."""
+"""The public functions, one for each command. Their modules load on first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentloop.api.predicting import predict
+    from agentloop.api.reading import show, tail
+    from agentloop.api.replaying import replay
+    from agentloop.api.searching import fork, resume, search, train
+    from agentloop.api.tasks import check
+
+__all__ = ["check", "fork", "predict", "replay", "resume", "search", "show", "tail", "train"]
+_MODULES = {
+    "predicting": ("predict",),
+    "reading": ("show", "tail"),
+    "replaying": ("replay",),
+    "searching": ("fork", "resume", "search", "train"),
+    "tasks": ("check",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,1 +1,1 @@
-"""The evolutionary algorithm, as pure functions over a state."""
+"""The paper's algorithm as two pure functions: `transitions.apply` and `decisions.decide`."""

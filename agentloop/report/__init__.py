@@ -1,1 +1,1 @@
-"""What people look at."""
+"""What people look at. All of it is made from the log."""

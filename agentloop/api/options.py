@@ -1,0 +1,121 @@
+"""From flags and a settings file to a run's settings. Later layers override earlier ones."""
+
+import ipaddress
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from agentloop.errors import InputError
+from agentloop.events.settings import AGENTS, Agent, Operations, SearchSettings
+from agentloop.evolution.policy import PRESETS
+from agentloop.llm.designers import DesignerSettings
+from agentloop.record import Record
+from agentloop.spec.algorithm import explain, unknown_name
+
+Layer = Mapping[str, Any]
+R = TypeVar("R", bound=Record)
+
+SEARCH_OPTIONS = ("preset", *SearchSettings.model_fields)
+DESIGNER_OPTIONS = tuple(DesignerSettings.model_fields)
+_OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name != "designers")
+
+
+def read_layers(settings_file: Path | None, options: Layer) -> list[Layer]:
+    layers = [options]
+    if settings_file:
+        try:
+            layers.insert(0, tomllib.loads(Path(settings_file).read_text(encoding="utf-8-sig")))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{settings_file}: {error}") from error
+    for layer in layers:
+        _check_names("setting", layer, (*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
+        _check_names("agent", layer.get("agents", {}), AGENTS)
+        for agent, own in layer.get("agents", {}).items():
+            _check_names(f"setting of the {agent} agent", own, DESIGNER_OPTIONS)
+        if layer.get("steps") is not None and "effort" in layer:
+            raise InputError("Give either steps or effort, not both.")
+    return layers
+
+
+def _check_names(what: str, table: object, known: Sequence[str]) -> None:
+    if not isinstance(table, Mapping):
+        raise InputError(f"Each {what} belongs in a table, such as [agents.mutation].")
+    for name in table:
+        if name not in known:
+            raise InputError(unknown_name(what, name, known))
+
+
+def validated(kind: type[R], fields: object) -> R:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        # Not chained, because pydantic's own text quotes the input, and a key may have been put there.
+        raise InputError(explain(error)) from None
+
+
+def _only(names: Sequence[str], layer: Layer) -> dict[str, Any]:
+    return {name: layer[name] for name in names if name in layer}
+
+
+def search_settings(base: SearchSettings, layers: Sequence[Layer], *, has_reference: bool) -> SearchSettings:
+    fields = dict(base)
+    presets = [str(layer["preset"]) for layer in layers if "preset" in layer]
+    _check_names("preset", dict.fromkeys(presets), tuple(PRESETS))
+    for layer in (*(PRESETS[name] for name in presets), *layers):
+        fields |= {"steps": None} if "effort" in layer else {}
+        fields |= _only(tuple(SearchSettings.model_fields), layer)
+    settings = validated(SearchSettings, fields)
+    if settings.objective in ("mse", "pareto") and not has_reference:
+        raise InputError(
+            f"The objective {settings.objective} needs a [reference], and this task has none. "
+            "Use --objective physics, which needs none."
+        )
+    return settings
+
+
+def operations(base: Operations, layers: Sequence[Layer]) -> Operations:
+    fields = dict(base)
+    for layer in layers:
+        fields |= _only(_OPERATION_OPTIONS, layer)
+    fields["designers"] = {agent: _designer(base, agent, layers).model_dump(mode="json") for agent in AGENTS}
+    return validated(Operations, fields)
+
+
+def names_a_designer(layers: Sequence[Layer]) -> bool:
+    return any(layer.get("agents") or _only(DESIGNER_OPTIONS, layer) for layer in layers)
+
+
+def _provider(fields: Layer) -> str:
+    return str(fields.get("llm", "builtin")).partition(":")[0]
+
+
+def _designer(base: Operations, agent: Agent, layers: Sequence[Layer]) -> DesignerSettings:
+    changes = [_only(DESIGNER_OPTIONS, layer) for layer in layers]
+    changes += [layer.get("agents", {}).get(agent, {}) for layer in layers]
+    fields: dict[str, Any] = dict(base.designers.get(agent, {}))
+    address_is_the_users = False
+    for change in changes:
+        # An address that was given for one provider must never receive another's key.
+        if "llm" in change and "llm" in fields and _provider(change) != _provider(fields):
+            fields = {}
+        fields |= change
+        address_is_the_users |= "base_url" in change
+    settings = validated(DesignerSettings, fields)
+    if settings.base_url and not address_is_the_users and not is_loopback(settings.base_url):
+        raise InputError(
+            f"This run's {agent} agent called {settings.base_url}. A log may be someone else's, so your key "
+            "goes there only if you give the address again, with --base-url or --settings."
+        )
+    return settings
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,20 @@
+"""Reading and checking a task. This loads sympy, which the commands that only read a log never need."""
+
+from pathlib import Path
+
+from agentloop.problem.check import CheckReport
+from agentloop.problem.check import check as check_task
+from agentloop.problem.files import read_task
+from agentloop.problem.source import TaskSource
+from agentloop.problem.task import Task, load
+
+
+def open_task(task: str | Path) -> tuple[TaskSource, Task, CheckReport]:
+    source = read_task(task)
+    loaded = load(source)
+    return source, loaded, check_task(loaded)
+
+
+def check(task: str | Path) -> CheckReport:
+    """The problem as understood, with its mistakes. `task` is a file, or the name of a shipped task."""
+    return open_task(task)[2]

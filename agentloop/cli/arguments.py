@@ -1,0 +1,115 @@
+"""The commands and their flags. A flag that is not given is absent, so that presets and files can fill it."""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_AGENTS = ("proposal", "mutation", "crossover", "reflection")
+
+
+def _budget(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--effort", type=float, help="scales the counted work of each design (default 1)")
+    either.add_argument("--steps", type=int, help="exactly this many optimizer evaluations for each design")
+    parser.add_argument("--seed", type=int, help="default 0")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="the folder of the new run")
+
+
+def _method(parser: ArgumentParser) -> None:
+    _budget(parser)
+    add = parser.add_argument_group("method").add_argument
+    add("--preset", metavar="paper", help="the paper's protocol; other flags override it")
+    add("--trainings", type=int, help="successful trainings in each generation")
+    add("--objective", help="auto (the default), physics, mse or pareto")
+    add("--max-residual", type=float, help="designs with a larger equation residual rank last")
+    add("--tolerance", type=float, help="stop once the estimated error is below this (default 1e-11)")
+    add("--early-stop", action=BooleanOptionalAction, help="stop on a plateau, or at the noise in the data")
+    add("--polish", action=BooleanOptionalAction, help="train the winner further")
+
+
+def _device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu (the default), cuda, cuda:N or auto")
+
+
+def _operation(parser: ArgumentParser) -> None:
+    parser.add_argument("--generations", type=int, help="the most generations in all")
+    parser.add_argument("--workers", type=int, help="trainings at a time on the CPU (default: the cores)")
+    _device(parser)
+    parser.add_argument("--settings", type=Path, dest="settings_file", metavar="FILE", help="flags, as TOML")
+    add = parser.add_argument_group("designers").add_argument
+    add("--llm", metavar="PROVIDER:MODEL", help="default: builtin, which is rule-based and needs no key")
+    add("--base-url", metavar="URL", help="the address of the provider's server")
+    for agent in _AGENTS:
+        add(f"--{agent}-llm", metavar="PROVIDER:MODEL", help=f"for the {agent} agent alone")
+    add("--concurrency", type=int, help="calls at a time (default 20)")
+    add("--max-cost", type=float, metavar="USD", help="a hard cap for the whole run")
+    add("--max-tokens", type=int, help="a hard cap for the whole run, on input and output together")
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="agentloop",
+        description="LLM agents evolve physics-informed neural networks for your differential equation.",
+        epilog="Start with: agentloop search wave",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, subject: str, description: str, *, json: bool = True) -> ArgumentParser:
+        sub = commands.add_parser(name, help=description, description=description, argument_default=SUPPRESS)
+        if subject == "task":
+            sub.add_argument("task", metavar="TASK", help="a task file, or the name of a shipped task")
+        else:
+            sub.add_argument("run", metavar="RUN", type=Path, help="a run's folder")
+        if json:
+            sub.add_argument("--json", action="store_true", default=False, help="print JSON")
+        return sub
+
+    command("check", "task", "print the problem as understood, and its mistakes", json=False)
+
+    search = command("search", "task", "evolve designs, and solve the problem")
+    _method(search)
+    _operation(search)
+
+    train = command("train", "task", "train one design")
+    train.add_argument("spec", metavar="SPEC.json", type=Path, help="the design")
+    _budget(train)
+    _device(train)
+    train.add_argument("--threads", type=int, help="default 1")
+
+    command("show", "run", "print the result, the leaderboard and the lineage")
+
+    predict = command("predict", "run", "evaluate the solution at the points of a CSV file", json=False)
+    predict.add_argument("points", metavar="POINTS.csv", type=Path, help="with a column for each coordinate")
+    predict.add_argument(
+        "--expr", action="append", dest="expressions", metavar="EXPR", help="adds a column, such as u_x"
+    )
+    predict.add_argument("--training", metavar="FINGERPRINT", help="use this training, not the final model")
+
+    tail = command("tail", "run", "print the structured trace")
+    tail.add_argument("--follow", "-f", action="store_true", help="go on until the run stops")
+    tail.add_argument(
+        "--type", action="append", dest="types", metavar="TYPE", help="only events of this type"
+    )
+    tail.add_argument("--agent", action="append", dest="agents", metavar="AGENT", help="only this agent's")
+
+    _operation(command("resume", "run", "go on from the log, or extend a finished run"))
+
+    replay = command("replay", "run", "verify a run from its log")
+    replay.add_argument("--retrain", action="store_true", help="also train again, and compare bit for bit")
+
+    fork = command("fork", "run", "copy a run up to a generation, and go on with other settings")
+    fork.add_argument("--at", type=int, required=True, metavar="GENERATION", help="the last to keep, from 0")
+    _method(fork)
+    _operation(fork)
+    return parser
+
+
+def parse(argv: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
+    """The command, and the keyword arguments of its function in `api`."""
+    arguments = vars(_parser().parse_args(argv))
+    if own := {
+        agent: {"llm": arguments.pop(f"{agent}_llm")} for agent in _AGENTS if f"{agent}_llm" in arguments
+    }:
+        arguments["agents"] = own
+    return arguments.pop("command"), arguments

@@ -1,0 +1,136 @@
+"""Each command calls `api` and prints: results to stdout, everything else to stderr."""
+
+import csv
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from agentloop import api
+from agentloop.errors import InputError
+from agentloop.events.entry import DamagedLogError
+from agentloop.events.folder import StorageError
+from agentloop.record import Record
+from agentloop.report.plain import plain, plain_json
+from agentloop.report.result import full_report, outcome
+
+_LISTED_OUTSIDE = 10
+
+
+def run_command(command: str, arguments: dict[str, Any]) -> int:
+    try:
+        return _COMMANDS[command](**arguments)
+    except (InputError, DamagedLogError, StorageError) as error:
+        _note(f"agentloop: {error}")
+        return 2 if isinstance(error, InputError) else 1
+
+
+def _note(text: str) -> None:
+    print(plain(text), file=sys.stderr)
+
+
+def _print_json(value: Record) -> None:
+    print(plain_json(value.model_dump_json()))
+
+
+def _check(task: str) -> int:
+    report = api.check(task)
+    print(plain(report.understood))
+    for warning in report.warnings:
+        print(plain(f"Warning: {warning}"))
+    if report.errors:
+        raise InputError("\n".join(report.errors))
+    return 0
+
+
+def _writing(name: str) -> Callable[..., int]:
+    def command(json: bool, **arguments: Any) -> int:
+        folder, summary = getattr(api, name)(progress=sys.stderr, **arguments)
+        if json:
+            _print_json(summary)
+        else:
+            print(outcome(summary))
+        if summary.status != "finished" and json:
+            _note(f"agentloop: {summary.status}. {summary.reason}")
+        if folder:
+            _note(_next_step(folder, summary.status, arguments))
+        return 0 if summary.status == "finished" else 1
+
+    return command
+
+
+def _next_step(folder: Path, status: str, arguments: dict[str, Any]) -> str:
+    run = shlex.quote(str(folder))
+    if status == "finished":
+        return f"Next: agentloop show {run}, or agentloop predict {run} POINTS.csv"
+    if status == "failed":
+        return f"To give another designer a chance: agentloop resume {run} --llm PROVIDER:MODEL"
+    # An address in a log is not trusted with a key, so the command gives it again.
+    repeated = {"--base-url": arguments.get("base_url"), "--settings": arguments.get("settings_file")}
+    flags = [f" {flag} {shlex.quote(str(value))}" for flag, value in repeated.items() if value]
+    return f"To go on: agentloop resume {run}{''.join(flags)}"
+
+
+def _show(run: Path, json: bool) -> int:
+    summary = api.show(run)
+    if json:
+        _print_json(summary)
+    else:
+        print(full_report(summary))
+    return 0
+
+
+def _tail(json: bool, **arguments: Any) -> int:
+    from agentloop.report.trace import Trace
+
+    trace = Trace(sys.stdout, as_json=json)
+    for entry in api.tail(**arguments):
+        trace.write(entry)
+    return 0
+
+
+def _replay(json: bool, **arguments: Any) -> int:
+    found = api.replay(**arguments)
+    if found.other_policies:
+        _note(
+            f"Another policy ({', '.join(found.other_policies)}) decided this run, or part of it. "
+            "There the chain was checked and the run rebuilt, but decisions and prompts were not recomputed."
+        )
+    if json:
+        _print_json(found)
+    else:
+        print(
+            f"The run replays: {found.events} events, {found.decisions} decisions, {found.prompts} prompts, "
+            f"{found.models} models and {found.retrained} jobs run again agree.\nDigest: {found.digest}"
+        )
+    return 0
+
+
+def _predict(**arguments: Any) -> int:
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    count = outside = 0
+    listed: list[int] = []
+    for columns, rows, inside in api.predict(**arguments):
+        if count == 0:
+            table.writerow(map(plain, columns))
+        table.writerows(rows.tolist())
+        beyond = (~inside).nonzero()[0] + count + 1
+        listed += beyond[: _LISTED_OUTSIDE - len(listed)].tolist()
+        count, outside = count + len(rows), outside + len(beyond)
+    if outside:
+        _note(
+            f"Warning: {outside} of {count} points lie outside the region, where the values mean nothing: "
+            f"points {', '.join(map(str, listed))}{', ...' * (outside > len(listed))}"
+        )
+    return 0
+
+
+_COMMANDS: dict[str, Callable[..., int]] = {
+    "check": _check,
+    "show": _show,
+    "tail": _tail,
+    "replay": _replay,
+    "predict": _predict,
+    **{name: _writing(name) for name in ("search", "train", "resume", "fork")},
+}

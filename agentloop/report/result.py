@@ -1,0 +1,132 @@
+"""A run's result in words and tables."""
+
+from collections.abc import Iterator, Sequence
+
+from agentloop.events.types import StopReason
+from agentloop.report.plain import number, one_line, plain
+from agentloop.report.summary import Best, LlmUse, Summary, TrainingSummary, Use
+from agentloop.spec.identity import describe
+
+STOP_REASONS: dict[StopReason, str] = {
+    "generations": "after its last generation",
+    "tolerance": "with the estimated error below the tolerance",
+    "noise": "at the noise in the data",
+    "plateau": "on a plateau",
+}
+
+
+def outcome(summary: Summary) -> str:
+    """The few lines with which a run ends."""
+    return plain("\n".join(_outcome(summary)))
+
+
+def full_report(summary: Summary) -> str:
+    """The outcome, the leaderboard and the lineage."""
+    sections = [outcome(summary)]
+    if summary.best:
+        by_fingerprint = {
+            t.fingerprint: t for generation in summary.generations for t in generation.trainings
+        }
+        tables = {
+            "Leaderboard": summary.leaderboard,
+            "Pareto front, over error and residual": summary.pareto_front or (),
+        }
+        for title, fingerprints in tables.items():
+            if fingerprints:
+                sections.append(_leaderboard(title, [by_fingerprint[name] for name in fingerprints]))
+        sections.append(_lineage(by_fingerprint[summary.best.fingerprint], by_fingerprint))
+    return "\n\n".join(sections)
+
+
+def llm_line(use: LlmUse) -> str:
+    def amount(part: Use) -> str:
+        cost = "price unknown" if part.cost is None else f"${part.cost:.4f}"
+        return f"{part.input_tokens:,} tokens in, {part.output_tokens:,} out, {cost}"
+
+    unsettled = f"; {use.unsettled.calls} without a bill, at most {amount(use.unsettled)}"
+    return f"LLM: {use.calls} calls, {amount(use)}{unsettled if use.unsettled.calls else ''}"
+
+
+def _outcome(summary: Summary) -> Iterator[str]:
+    how = f" {STOP_REASONS[summary.stopped]}" if summary.stopped and summary.status == "finished" else ""
+    yield (
+        f"{one_line(summary.task)}: {summary.status}{how} "
+        f"(generations: {len(summary.generations)}, trainings: {summary.trainings})."
+    )
+    if summary.reason:
+        yield summary.reason
+    if summary.verdict:
+        yield f"Verdict: {summary.verdict}, estimated error {number(summary.error_estimate)}."
+        yield f"  {summary.explanation}"
+    for name, value in (summary.unknowns or {}).items():
+        spread = (summary.uncertainties or {}).get(name)
+        yield f"  {name} = {value:.8g}" + ("" if spread is None else f" +/- {spread:.2g}")
+    for group in summary.inseparable or ():
+        yield f"  The data cannot tell these apart: {', '.join(group)}."
+    if summary.best:
+        yield from _best(summary.best)
+    for polish in summary.polishes:
+        if polish.failure:
+            yield f"Polish {polish.variant} failed: {polish.failure}"
+    if summary.llm.calls or summary.llm.unsettled.calls:
+        yield llm_line(summary.llm)
+    yield f"Digest: {summary.digest}"
+
+
+def _best(best: Best) -> Iterator[str]:
+    metrics = best.metrics
+    yield f"Best design: {best.fingerprint}, of generation {best.generation}{', polished' * best.polished}."
+    yield f"  {describe(best.spec)}"
+    scores = {
+        "relative L2": metrics.relative_l2,
+        "MSE": metrics.mse,
+        "residual": metrics.residual,
+        "physics": metrics.physics,
+    }
+    measured = ", ".join(f"{name} {number(value)}" for name, value in scores.items() if value is not None)
+    yield f"  {measured}, steps {metrics.steps}, parameters {metrics.parameters}"
+    if not best.within_max_residual:
+        yield "  No design kept within --max-residual. This one has the least residual."
+
+
+def _table(title: str, rows: Sequence[Sequence[object]]) -> str:
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join((title, *lines))
+
+
+def _leaderboard(title: str, trainings: Sequence[TrainingSummary]) -> str:
+    rows = [
+        (
+            training.fingerprint,
+            training.generation,
+            training.operator,
+            *map(number, (training.score, training.metrics.relative_l2, training.metrics.residual)),
+            one_line(describe(training.spec), 70),
+        )
+        for training in trainings
+    ]
+    return _table(
+        title, [("fingerprint", "gen", "operator", "score", "rel. L2", "residual", "design"), *rows]
+    )
+
+
+def _lineage(winner: TrainingSummary, by_fingerprint: dict[str, TrainingSummary]) -> str:
+    ancestry = {winner.fingerprint}
+    for training in reversed(by_fingerprint.values()):
+        if training.fingerprint in ancestry:
+            ancestry.update(training.parents)
+    rows = [
+        (
+            training.generation,
+            training.fingerprint,
+            " ".join((training.operator, *(parent[:8] for parent in training.parents))),
+            number(training.score),
+            "; ".join(f"{change.field} {change.old} -> {change.new}" for change in training.changes)
+            or describe(training.spec),
+        )
+        for training in by_fingerprint.values()
+        if training.fingerprint in ancestry
+    ]
+    return _table("Lineage", [("gen", "fingerprint", "from", "score", "change"), *rows])

@@ -1,0 +1,66 @@
+import pytest
+
+from agentloop.api.options import operations, read_layers, search_settings
+from agentloop.errors import InputError
+from agentloop.events.settings import Operations, SearchSettings
+
+LOOPBACK = "http://127.0.0.1:9/v1"
+
+
+def resolved(file=None, base=None, has_reference=True, **flags):
+    layers = read_layers(file, flags)
+    settings = search_settings(SearchSettings(), layers, has_reference=has_reference)
+    return settings, operations(base or Operations(), layers)
+
+
+def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
+    file = tmp_path / "settings.toml"
+    file.write_text(
+        f'preset = "paper"\ngenerations = 5\nseed = 1\nmax_cost = 2\nllm = "openai:a"\nbase_url = "{LOOPBACK}"\n'
+        '[agents.mutation]\nllm = "openai:b"\ntemperature = 0.5\n'
+    )
+    settings, chosen = resolved(file, seed=2, effort=3)
+    assert (settings.trainings, settings.generations, settings.seed, settings.steps) == (3, 5, 2, None)
+    assert chosen.max_cost == 2
+    models = {
+        agent: (own["llm"], own["base_url"], own["temperature"]) for agent, own in chosen.designers.items()
+    }
+    assert models["proposal"] == ("openai:a", LOOPBACK, None)
+    assert models["mutation"] == ("openai:b", LOOPBACK, 0.5)
+
+
+def test_an_address_never_passes_to_another_provider():
+    _, first = resolved(llm="ollama:a", base_url=LOOPBACK, agents={"reflection": {"llm": "anthropic:b"}})
+    assert first.designers["reflection"]["base_url"] is None
+    assert resolved(base=first, llm="openai:c")[1].designers["mutation"]["base_url"] is None
+    assert resolved(base=first, llm="ollama:c")[1].designers["mutation"]["base_url"] == LOOPBACK
+
+
+def test_a_remote_address_in_a_log_gets_a_key_only_if_the_user_gives_it_again():
+    address = "https://elsewhere.invalid/v1"
+    _, logged = resolved(llm="openai:a", base_url=address)
+    with pytest.raises(InputError, match="give the address again"):
+        resolved(base=logged)
+    assert resolved(base=logged, base_url=address)[1] == logged
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"generation": 3}, "Did you mean 'generations'"),
+        ({"api_key": "secret"}, "unknown setting 'api_key'"),
+        ({"agents": {"mutate": {}}}, "Did you mean 'mutation'"),
+        ({"agents": {"mutation": "openai:a"}}, "belongs in a table"),
+        ({"preset": "papr"}, "Did you mean 'paper'"),
+        ({"steps": 5, "effort": 1}, "not both"),
+        ({"trainings": 0}, "trainings"),
+        ({"effort": float("nan")}, "effort"),
+        ({"max_cost": float("nan")}, "max_cost"),
+        ({"workers": -1}, "workers"),
+        ({"objective": "pareto", "has_reference": False}, r"needs a \[reference\]"),
+        ({"preset": "paper", "has_reference": False}, "--objective physics"),
+    ],
+)
+def test_a_bad_setting_is_named(flags, message):
+    with pytest.raises(InputError, match=message):
+        resolved(**flags)

@@ -22,14 +22,13 @@ def describe_problem(facts: ProblemFacts, tokens: int) -> str:
         (_structure(facts), 0.25),
         (map(_coordinate, facts.coordinates), 0.3),
         (_terms(facts.terms), 0.75),
-        ((f"Given {quote(line, 50)}" for line in facts.definitions), 0.8),
+        (["Given:", *(quote(line, 60) for line in facts.definitions)], 0.85),
         ([f"The user says {quote(facts.description, 60)}"], 1.0),
     ]
     texts = []
     for lines, share in parts:
-        if listed := list(lines):
-            texts.append(fit(listed, int(share * tokens)))
-            tokens -= count_tokens(texts[-1]) + 1
+        texts.append(fit(lines, int(share * tokens)))
+        tokens -= count_tokens(texts[-1]) + 1
     return "\n".join(texts)
 
 
@@ -51,13 +50,14 @@ def _coordinate(coordinate: CoordinateFacts) -> str:
 
 def _terms(terms: tuple[TermFacts, ...]) -> Iterator[str]:
     # With many terms, a little of each says more than all of the first.
-    each = max(15, min(80, 320 // len(terms)))
+    each = max(25, min(80, 320 // len(terms)))
+    groups: dict[str, list[str]] = {}
     for term in terms:
-        notes = [term.category, *(["can be exact"] if term.can_be_exact else [])]
-        if term.category == "data":
-            notes.append(f"{term.fixed_points} points")
+        heading = f"Terms of category {term.category}{' that can be exact' if term.can_be_exact else ''}:"
         room = 2 * each if term.category == "equation" else each
-        yield f"Term {quote(term.name, 20)} ({', '.join(notes)}) {quote(term.text, room)}"
+        groups.setdefault(heading, []).append(f"{quote(term.name, 20)}: {quote(term.text, room)}")
+    for heading, lines in groups.items():
+        yield from (heading, *lines)
 
 
 def describe_catalogue(catalogue: Catalogue) -> str:

@@ -1,0 +1,139 @@
+"""The region, and the materials into which interfaces divide it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from sympy import Symbol
+
+from agentloop.problem.frame import TOLERANCE, Frame, Mask, Probes
+from agentloop.problem.model import Array, Indices, Points
+from agentloop.problem.shapes import Combination, Shape
+
+Test = Callable[[Array], Mask]
+NUDGE = 1e-9
+"""How far a point steps off a surface to learn what lies on that side."""
+ROUNDING = 2e-6
+"""How far outside a point from a file may lie, and still count as on the boundary."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    frame: Frame
+    solid: Combination
+    indicators: Mapping[Symbol, Test] = field(default_factory=dict)
+    """What `where` asks of a position. Points carry the answers, so that each knows its side of an interface."""
+    dividers: tuple[Shape, ...] = ()
+    marks: tuple[tuple[int, float], ...] = ()
+    """Axes and positions at which places begin or end."""
+
+    def contains(self, points: Array) -> Mask:
+        inside: Mask = (np.abs(points) <= 1).all(axis=1) & self.solid.contains(points)
+        return inside
+
+    @cached_property
+    def is_box(self) -> bool:
+        return not self.solid.shapes or bool(self.solid.contains(self._probes).all())
+
+    def stepped(self, points: Array, normals: Array) -> Array:
+        """The points just off a surface; past a periodic face that is at the other end."""
+        moved = points + NUDGE * normals
+        return np.where(self.frame.periodic & (np.abs(moved) > 1), moved - 2 * np.sign(moved), moved)
+
+    def nudged(self, points: Array, reach: float = ROUNDING) -> tuple[Array, Mask]:
+        """Move each point just into the region and off every surface; and say for which that was possible."""
+        moved, inside = points.copy(), np.zeros(len(points), dtype=bool)
+        pending = np.flatnonzero((np.abs(points) <= 1 + reach).all(axis=1))
+        for step in (distance * direction for distance in (NUDGE, reach) for direction in self._directions):
+            if not len(pending):
+                break
+            trial = np.clip(points[pending] + step, -1 + TOLERANCE, 1 - TOLERANCE)
+            found = self.solid.contains(trial)
+            moved[pending[found]], inside[pending[found]] = trial[found], True
+            pending = pending[~found]
+        return moved, inside
+
+    @cached_property
+    def _directions(self) -> Array:
+        """The first points downwards, so that a point on a plane belongs to the inner side."""
+        spread = 2 * Probes()(32, len(self.frame)) - 1
+        return np.vstack([-(0.75 + spread[0] / 4) * np.sign(self.frame.sizes), spread])
+
+    def locate(self, points: Array) -> tuple[Points, Mask]:
+        moved, inside = self.nudged(points)
+        return Points(points, self.material(moved), inputs=self.inputs(moved)), inside
+
+    def inputs(self, points: Array) -> dict[Symbol, Array]:
+        return {symbol: test(points).astype(float) for symbol, test in self.indicators.items()}
+
+    @cached_property
+    def cuts(self) -> list[Array]:
+        """For each axis, the positions at which anything begins or ends."""
+        shapes, center = [*self.solid.shapes, *self.dividers], np.zeros(len(self.frame))
+        cuts = []
+        for axis in range(len(self.frame)):
+            marks = [position for marked, position in self.marks if marked == axis]
+            crossings = [shape.crossings(axis, center) for shape in shapes]
+            cuts.append(np.unique(np.clip(np.concatenate([[-1.0, 1.0], marks, *crossings]), -1, 1)))
+        return cuts
+
+    def stratified(self, unit: Array, low: Array, high: Array) -> Array:
+        """Points of a box that fall equally often between any two cuts, so that none misses a thin layer."""
+        columns = []
+        for axis, cuts in enumerate(self.cuts):
+            cuts = np.unique(np.clip(cuts, low[axis], high[axis]))
+            columns.append(np.interp(unit[:, axis], np.linspace(0, 1, len(cuts)), cuts))
+        return np.column_stack(columns)
+
+    def bounding_box(self, points: Array) -> tuple[Array, Array]:
+        """The smallest box around the points that ends on cuts."""
+        low = [
+            cuts[cuts <= least + 2 * NUDGE][-1] for cuts, least in zip(self.cuts, points.min(0), strict=True)
+        ]
+        high = [
+            cuts[cuts >= most - 2 * NUDGE][0] for cuts, most in zip(self.cuts, points.max(0), strict=True)
+        ]
+        return np.array(low), np.array(high)
+
+    @cached_property
+    def _probes(self) -> Array:
+        """Points all over the box, and close to both sides of every surface."""
+        draw, ones = Probes(), np.ones(len(self.frame))
+        batches = [self.stratified(draw(2048, len(ones)), -ones, ones)]
+        for shape in [*self.solid.shapes, *self.dividers]:
+            unit = draw(256, len(ones) + shape.freedom)
+            points = self.stratified(unit, -ones, ones)
+            points[:, shape.axes] = shape.spread(points, unit[:, len(ones) :])
+            batches += [points + side * NUDGE * shape.normal(points) for side in (-1, 1)]
+        probes = np.vstack(batches)
+        within: Array = probes[(np.abs(probes) < 1).all(axis=1)]
+        return within
+
+    @cached_property
+    def inner_probes(self) -> Array:
+        return self._probes[self.solid.contains(self._probes)]
+
+    def _sides(self, points: Array) -> Array:
+        return np.column_stack([np.where(divider.contains(points), -1.0, 1.0) for divider in self.dividers])
+
+    @cached_property
+    def _signatures(self) -> Array:
+        """For each material, the side of each divider on which it lies."""
+        signatures: Array = np.unique(self._sides(self.inner_probes), axis=0)
+        return signatures
+
+    @property
+    def materials(self) -> int:
+        return len(self._signatures) if self.dividers else 1
+
+    def material(self, points: Array) -> Indices:
+        if not self.dividers:
+            return np.zeros(len(points), dtype=np.intp)
+        nearest: Indices = (self._sides(points) @ self._signatures.T).argmax(axis=1)
+        return nearest
+
+    @cached_property
+    def material_boxes(self) -> tuple[tuple[Array, Array], ...]:
+        material = self.material(self.inner_probes)
+        return tuple(self.bounding_box(self.inner_probes[material == each]) for each in range(self.materials))

@@ -43,13 +43,14 @@ _WAVES = (
 _GAINS = (
     Parameter("gain", 1, 0.01, 10, "multiplies the weights"),
     Parameter("first_gain", 1, 0.01, 100, "also multiplies the first layer"),
+    Parameter("bias", 0, 0, 100, "hidden biases are uniform up to this"),
 )
 _POINTS = (
     _count("points", 1024, 8, 200_000, "inside the region, per window"),
     _count("boundary_points", 64, 2, 20_000, "per face or outline"),
     _count("initial_points", 64, 2, 20_000, "at the start of time"),
 )
-_ROUNDS = _count("rounds", 1, 1, 1000, "draws over the training")
+_ROUNDS = _count("rounds", 1, 1, 1000, "draws per stage")
 
 CATALOGUE: dict[str, dict[str, Declaration]] = {
     "features": _slot(
@@ -106,7 +107,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             "redraws points where the residual is large",
             (
                 *_POINTS,
-                _count("rounds", 10, 2, 1000, "draws over the training"),
+                _count("rounds", 10, 2, 1000, "draws per stage"),
                 Parameter("focus", 0.5, 0.05, 0.95, "share that follows the residual"),
             ),
         ),

@@ -1,0 +1,173 @@
+"""Free proposals: one family of designs for each slot, sized from the problem's structure and the budget."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.budget import TRAINING_WORK, Budget
+from agentloop.spec.cost import GRID_DIMENSIONS
+from agentloop.spec.editing import component, edited, fits, largest, stage, with_enough_points
+
+
+@dataclass(frozen=True)
+class Idea:
+    spec: AlgorithmSpec
+    promise: float
+    """The predicted improvement."""
+    reason: str
+
+
+def exact_where_possible(facts: ProblemFacts, windows: bool = False) -> dict[str, str]:
+    possible = {term.category for term in facts.terms if term.can_be_exact} - (
+        {"initial"} if windows else set()
+    )
+    return {category: "exact" if category in possible else "soft" for category in ("initial", "boundary")}
+
+
+class Families:
+    def __init__(self, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
+        self._facts, self._rng, self._steps = facts, rng, budget.steps
+        self._budget = budget if budget.steps is None else Budget(work=TRAINING_WORK)
+        self._dimension = len(facts.coordinates)
+        self._frequencies = [max(1.0, coordinate.frequency) for coordinate in facts.coordinates]
+        self._smooth = facts.is_box and not facts.singular_points
+
+    def applicable(self) -> list[Callable[[], Idea]]:
+        families = [self.spectral, self.tanh_network]
+        if self._facts.can_march:
+            families.append(self.marching)
+        if self._dimension <= GRID_DIMENSIONS:
+            families.append(self.bumps)
+        return [*families, self.sine_network, self.random_sines, self.deep_network]
+
+    def _about(self, value: float, spread: float = 1.15) -> float:
+        return float(value * spread ** self._rng.uniform(-1, 1))
+
+    def _stretch(self, sizes: list[float], unit: float) -> dict[str, float]:
+        return {
+            f"stretch.{c.name}": size / unit for c, size in zip(self._facts.coordinates, sizes, strict=True)
+        }
+
+    def _common(self, inner_points: float) -> dict[str, Any]:
+        on_face = min(inner_points, max(48, 2.5 * inner_points ** (1 - 1 / self._dimension)))
+        edits: dict[str, Any] = {"sampling.boundary_points": on_face, "sampling.initial_points": 2 * on_face}
+        if any(term.category == "data" for term in self._facts.terms):
+            # Noise must not buy a better fit with a wrong equation.
+            edits["loss_weights.data"] = self._about(0.01, 3)
+        return edits
+
+    def _fixed(self, make: Callable[[float], dict[str, Any]], high: float, windows: int = 1) -> AlgorithmSpec:
+        """Fixed features and a linear layer, as large as `high` or the budget allows."""
+        iterations = 1 if self._facts.linear else 6 if windows > 1 else 14 if self._dimension > 1 else 40
+        base = AlgorithmSpec.model_validate(
+            {
+                "network": "linear",
+                "sampling": "graded",
+                "stages": [stage("least_squares", iterations=iterations)],
+                "training": component("training", "windows", count=windows) if windows > 1 else "whole",
+            }
+        )
+
+        def sized(factor: float) -> AlgorithmSpec:
+            spec = with_enough_points(edited(base, make(factor)), self._facts)
+            return edited(spec, self._common(spec.sampling["points"]))
+
+        spec = largest(sized, lambda design: fits(design, self._facts, self._budget), 0.02, high)
+        if self._steps is None:
+            return spec
+        # The solves come first, and cheap steps spend the rest of an exact count.
+        solves = stage("least_squares", iterations=max(1, min(iterations, self._steps // (2 * windows))))
+        return edited(spec, {"stages": [solves, stage("lbfgs")] if self._steps > 1 else [solves]})
+
+    def _polynomials(
+        self, wanted: Callable[[float], list[float]], high: float, windows: int = 1
+    ) -> AlgorithmSpec:
+        norm = 100 if windows > 1 or self._dimension == 1 else 3 if self._dimension <= GRID_DIMENSIONS else 1
+
+        def make(factor: float) -> dict[str, Any]:
+            sizes = wanted(factor)
+            degree = max(1, round(max(sizes)))
+            features = component("features", "spectral", degree=degree, norm=norm)
+            return {"features": features, **self._stretch(sizes, features["params"]["degree"])}
+
+        return self._fixed(make, high, windows)
+
+    def _degrees(self) -> list[float]:
+        """About enough for full precision, if the solution is as smooth as its data."""
+        return [self._about(1.4 * frequency + 22, 1.05) for frequency in self._frequencies]
+
+    def spectral(self) -> Idea:
+        wanted = self._degrees()
+        high = 1 if self._facts.linear and self._smooth else 2
+        spec = self._polynomials(lambda factor: [factor * degree for degree in wanted], high)
+        return Idea(spec, 0.9 if self._smooth else 0.6, "A smooth solution suits a spectral basis.")
+
+    def marching(self) -> Idea:
+        roles = [coordinate.role for coordinate in self._facts.coordinates]
+        pace, wanted = self._frequencies[roles.index("time")], self._degrees()
+        in_time = {1: 20, 2: 9}.get(self._dimension, 6)
+        windows = round(self._about(max(24 if self._dimension == 1 else 6, min(pace, 200))))
+
+        def sizes(factor: float) -> list[float]:
+            return [in_time if role == "time" else factor * n for role, n in zip(roles, wanted, strict=True)]
+
+        spec = self._polynomials(sizes, 1.2 if self._facts.linear else 4, windows)
+        return Idea(spec, 0.85, "Short windows keep each solve small and respect causality.")
+
+    def bumps(self) -> Idea:
+        width, count = self._about(2.2), self._about({1: 100, 2: 2000}.get(self._dimension, 4000))
+        spec = self._fixed(
+            lambda factor: {"features": component("features", "gaussian", count=count * factor, width=width)},
+            1,
+        )
+        return Idea(spec, 0.3 if self._smooth else 0.9, "Local features follow shapes and corners.")
+
+    def random_sines(self) -> Idea:
+        sizes = [self._about(1.3 * frequency + 6 / self._dimension) for frequency in self._frequencies]
+        count = self._about(200 if self._dimension == 1 else 1200)
+
+        def make(factor: float) -> dict[str, Any]:
+            features = component("features", "sine", count=count * factor, scale=max(sizes))
+            return {"features": features, "sampling": "sobol", **self._stretch(sizes, max(sizes))}
+
+        promise = 0.7 if self._facts.linear and self._smooth else 0.3
+        return Idea(self._fixed(make, 1), promise, "Random sines span the frequencies in the data.")
+
+    def _trained(self, depth: int, edits: dict[str, Any]) -> AlgorithmSpec:
+        """A network as wide as leaves Levenberg-Marquardt enough steps."""
+        points = self._about({1: 256, 2: 1500}.get(self._dimension, 2000)) / len(self._facts.fields) ** 0.5
+        base = AlgorithmSpec.model_validate(
+            {"constraints": exact_where_possible(self._facts), "stages": [stage("levenberg_marquardt")]}
+        )
+        base = edited(edited(base, edits), {"network.depth": depth})
+
+        def sized(width: float) -> AlgorithmSpec:
+            count = points * min(1, width / 12)
+            return edited(base, {"network.width": width, "sampling.points": count, **self._common(count)})
+
+        widest = 16 if self._dimension == 1 else 200
+        return largest(
+            sized, lambda design: fits(design, self._facts, self._budget, least_steps=250), 3, widest
+        )
+
+    def tanh_network(self) -> Idea:
+        start = component("initialization", "xavier", bias=0.3)
+        spec = self._trained(3, {"sampling": "adaptive", "initialization": start})
+        return Idea(spec, 0.8, "A small tanh network with Gauss-Newton steps can form fronts.")
+
+    def sine_network(self) -> Idea:
+        typical = math.prod(self._frequencies) ** (1 / self._dimension)
+        start = component("initialization", "lecun", first_gain=self._about(typical), bias=math.pi)
+        edits = {"activation": "sin", "initialization": start, **self._stretch(self._frequencies, typical)}
+        spec = self._trained(2, {**edits, "sampling": component("sampling", "sobol", rounds=4)})
+        return Idea(spec, 0.5, "Trained sines find the solution's own frequencies.")
+
+    def deep_network(self) -> Idea:
+        warm_up = {**stage("adam", 0.15, learning_rate=self._about(5e-3)), "schedule": "cosine"}
+        stages = [warm_up, stage("levenberg_marquardt")][-(self._steps or 2) :]
+        edits = {"network": "resmlp", "activation": "swish", "sampling": "adaptive", "stages": stages}
+        return Idea(self._trained(4, edits), 0.35, "Adam finds the shape, and Gauss-Newton the digits.")

@@ -1,0 +1,220 @@
+"""Mutations: what an expert would change after reading a parent's diagnostics, and some blind steps."""
+
+import math
+import random
+from collections.abc import Iterator
+
+from agentloop.events.design import Member
+from agentloop.llm.builtin.families import Idea, exact_where_possible
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.budget import Budget
+from agentloop.spec.catalogue import CATALOGUE
+from agentloop.spec.editing import (
+    Edits,
+    balanced_degrees,
+    component,
+    edited,
+    fits,
+    largest,
+    parameter_at,
+    stage,
+    with_enough_points,
+)
+from agentloop.spec.modes import degrees
+from agentloop.spec.wire import catalogue_for
+
+
+class Moves:
+    def __init__(self, parent: Member, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
+        self._spec, self._seen, self._metrics = parent.spec, parent.diagnostics, parent.metrics
+        self._facts, self._budget, self._rng = facts, budget, rng
+
+    def all(self) -> Iterator[Idea]:
+        yield from self._points_and_weights()
+        yield from self._unknowns()
+        if self._spec.network.kind != "linear":
+            yield from self._trained_network()
+        else:
+            yield from self._solver()
+            yield from self._spectral() if self._seen.unresolved else self._other_features()
+        yield from self._blind()
+
+    def _idea(self, edits: Edits, promise: float, reason: str) -> Idea:
+        return Idea(edited(self._spec, edits), promise, reason)
+
+    def _times(self, path: str, low: float, high: float) -> dict[str, float]:
+        """The number at a path, multiplied by a random factor."""
+        value = float(self._spec.effective.get(path, 1.0))
+        return {path: value * math.exp(self._rng.uniform(math.log(low), math.log(high)))}
+
+    def _fits(self, spec: AlgorithmSpec) -> bool:
+        return fits(spec, self._facts, self._budget)
+
+    def _points_and_weights(self) -> Iterator[Idea]:
+        if self._seen.generalization > 2.5:
+            promise = 0.9 if self._seen.generalization > 6 else 0.65
+            more = self._times("sampling.points", 1.3, 2)
+            yield self._idea(more, promise, "The residual is far larger between the training points.")
+            if "rounds" in self._spec.sampling.values and self._spec.network.kind != "linear":
+                fresher = self._times("sampling.rounds", 2, 3)
+                yield self._idea(
+                    fresher, promise, "Fresh points more often stop it fitting the points alone."
+                )
+        category = next(
+            (t.category for t in self._facts.terms if t.name == self._seen.dominant_term), "initial"
+        )
+        if category not in ("equation", "data"):
+            edits = self._times(f"loss_weights.{category}", 5, 100)
+            if category in ("initial", "boundary"):
+                edits |= self._times(f"sampling.{category}_points", 1.5, 3)
+            yield self._idea(edits, 0.55, f"The {category} conditions dominate the residual.")
+        exact = exact_where_possible(self._facts, self._spec.windows > 1)
+        if exact != self._spec.constraints.model_dump():
+            promise = 0.6 if category in ("initial", "boundary") else 0.2
+            yield self._idea({"constraints": exact}, promise, "Exact conditions remove competing losses.")
+
+    def _unknowns(self) -> Iterator[Idea]:
+        if self._facts.unknown_functions:
+            yield self._idea(
+                self._times("physical_parameters.smoothing", 0.03, 30), 0.7, "Smooth the unknown."
+            )
+            yield self._idea(self._times("physical_parameters.degree", 0.6, 2), 0.7, "Resize the unknown.")
+
+    def _solver(self) -> Iterator[Idea]:
+        last = len(self._spec.stages) - 1
+        if (
+            self._facts.linear
+            or self._seen.stages[-1].ended == "converged"
+            or self._spec.stages[-1].has_share
+        ):
+            return
+        more = self._times(f"stages.{last}.optimizer.iterations", 1.4, 2.5)
+        yield self._idea(more, 0.6, "Newton's method had not converged.")
+        damped = [stage("levenberg_marquardt"), stage("least_squares", iterations=3)]
+        yield self._idea({"stages": damped}, 0.5, "Damped steps reach the basin where Newton's method works.")
+
+    def _spectral(self) -> Iterator[Idea]:
+        spec, facts = self._spec, self._facts
+        names = [coordinate.name for coordinate in facts.coordinates]
+        now = dict(zip(names, degrees(spec, facts), strict=True))
+        ideal = dict(zip(names, balanced_degrees(spec, facts, self._seen.unresolved), strict=True))
+        by_need = sorted(names, key=lambda name: now[name] / ideal[name])
+
+        def resized(fixed: Edits, shape: dict[str, float], most: float) -> AlgorithmSpec:
+            def make(factor: float) -> AlgorithmSpec:
+                stretch = {
+                    f"stretch.{name}": factor * n / spec.features["degree"] for name, n in shape.items()
+                }
+                return with_enough_points(edited(spec, {**fixed, **stretch}), facts)
+
+            return largest(make, self._fits, 0.3, most)
+
+        growth = self._rng.uniform(1.25, 1.9)
+        extremes = {name: ideal[name] for name in (by_need[0], by_need[-1])}
+        yield Idea(
+            resized({}, extremes, growth), 0.85, f"Move resolution to {by_need[0]}, the least resolved."
+        )
+        evenly = largest(
+            lambda factor: with_enough_points(
+                edited(spec, self._times("features.degree", factor, factor)), facts
+            ),
+            self._fits,
+            1,
+            growth,
+        )
+        yield Idea(
+            evenly,
+            0.8 * min(1, evenly.features["degree"] / spec.features["degree"] - 0.4),
+            "Raise all degrees.",
+        )
+        if facts.can_march and facts.time:
+            time = facts.time.name
+            coarse_in_time = by_need[0] == time or self._seen.stages[-1].ended != "converged"
+            count = spec.windows * self._rng.uniform(1.5, 3) if spec.windows > 1 else self._rng.uniform(4, 12)
+            windows = {"training": component("training", "windows", count=count)}
+            shorter = resized(windows, {time: now[time]}, 1 if spec.windows > 1 else 0.5)
+            yield Idea(
+                shorter, 0.85 if coarse_in_time else 0.4, "Shorter windows resolve time for less work."
+            )
+
+    def _other_features(self) -> Iterator[Idea]:
+        spec = self._spec
+        if "count" in spec.features.values:
+            more = largest(
+                lambda factor: with_enough_points(
+                    edited(spec, self._times("features.count", factor, factor)), self._facts
+                ),
+                self._fits,
+                1,
+                self._rng.uniform(1.4, 2.5),
+            )
+            yield Idea(more, 0.75, "More features.")
+        for name in sorted(spec.features.values.keys() & {"scale", "width"}):
+            for low, high in ((0.6, 0.85), (1.2, 1.7)):
+                yield self._idea(
+                    self._times(f"features.{name}", low, high), 0.55, f"Accuracy hangs on the {name}."
+                )
+        yield from self._stretch_by_roughness(0.45)
+
+    def _stretch_by_roughness(self, promise: float) -> Iterator[Idea]:
+        rough = self._seen.roughness
+        need = {name: (value + 0.1) / self._spec.stretch.get(name, 1) for name, value in rough.items()}
+        name = max(need, key=need.__getitem__)
+        if need[name] > 1.5 * min(need.values()):
+            yield self._idea(
+                self._times(f"stretch.{name}", 1.3, 3), promise, f"It varies fastest along {name}."
+            )
+
+    def _trained_network(self) -> Iterator[Idea]:
+        spec = self._spec
+        if all(s.optimizer.kind != "levenberg_marquardt" for s in spec.stages):
+            edits = {"stages": [stage("levenberg_marquardt")], "precision": "float64"}
+            small = {"network.width": min(spec.network["width"], 16)}
+            yield self._idea(edits | small, 0.9, "Gauss-Newton on a small network gains many digits.")
+        if self._seen.peak > 12 and spec.sampling.kind != "adaptive":
+            counts = {name: value for name, value in spec.sampling.values.items() if name != "rounds"}
+            adaptive = {"sampling": component("sampling", "adaptive", **counts)}
+            yield self._idea(adaptive, 0.8, "The residual is concentrated in one place.")
+        if spec.sampling.kind == "adaptive":
+            sharper = self._times("sampling.focus", 1.1, 1.5) | self._times("sampling.rounds", 1.3, 2.5)
+            yield self._idea(
+                sharper, 0.65 if self._seen.peak > 12 else 0.3, "Follow the residual more closely."
+            )
+        falling = self._seen.stages[-1].ended == "falling"
+        deeper = {"network.depth": spec.network["depth"] + 1, **self._times("network.width", 0.75, 0.9)}
+        yield self._idea(deeper, 0.6, "Depth makes sharp features from few parameters.")
+        yield self._idea(self._times("network.width", 1.15, 1.5), 0.35 if falling else 0.65, "More capacity.")
+        if falling:
+            yield self._idea(
+                self._times("network.width", 0.7, 0.9), 0.5, "It was still falling: buy more steps."
+            )
+        if self._seen.generalization < 1.5:
+            yield self._idea(
+                self._times("sampling.points", 0.55, 0.8), 0.5, "It has more points than it needs."
+            )
+        yield from self._stretch_by_roughness(0.45)
+
+    def _blind(self) -> Iterator[Idea]:
+        """Steps that know nothing but the declarations, so that every component can be reached."""
+        fields, offered = self._spec.effective, catalogue_for(self._facts)
+        paths = [
+            p for p in fields if self._facts.unknown_functions or not p.startswith("physical_parameters")
+        ]
+        for path in self._rng.sample(paths, 4):
+            slot = path.rpartition(".")[2]
+            if parameter := parameter_at(self._spec, path):
+                value = float(fields[path]) or parameter.high / 100
+                yield self._idea({path: value * 2 ** self._rng.uniform(-1, 1)}, 0.2, f"Try another {path}.")
+            elif slot in CATALOGUE and slot in offered:
+                kind = self._rng.choice(list(offered[slot]))
+                shared = {
+                    p.name: fields[f"{path}.{p.name}"]
+                    for p in CATALOGUE[slot][kind].parameters
+                    if f"{path}.{p.name}" in fields
+                }
+                yield self._idea(
+                    {path: component(slot, kind, **{k: float(v) for k, v in shared.items()})},
+                    0.15,
+                    f"Try {kind}.",
+                )

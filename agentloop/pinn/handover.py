@@ -1,0 +1,39 @@
+"""Conditions that tie a model to known values: those of the window before it, or of another model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sympy
+
+from agentloop.pinn.form import jets_in
+from agentloop.pinn.model import Model
+from agentloop.pinn.sheet import evaluate
+from agentloop.pinn.system import Batch
+from agentloop.problem.model import Jet, Points, Term
+
+HANDOVER = "handover"
+
+
+def state(model: Model) -> list[sympy.Expr]:
+    """What fixes the future: each field's time derivatives below the highest, in units of its pace."""
+    time, problem = model.time_axis, model.problem
+    assert time is not None
+    jets = jets_in([term.residual for term in problem.terms if term.category == "equation"])
+    pace = max(1.0, model.facts.coordinates[time].frequency)
+    return [
+        Jet(field, tuple(order * (axis == time) for axis in range(len(problem.coordinates)))).symbol
+        / pace**order
+        for field in problem.fields
+        for order in range(max((jet.orders[time] for jet in jets if jet.function == field), default=0))
+    ]
+
+
+def matching(teacher: Model, window: int | None, expressions: Sequence[sympy.Expr], points: Points) -> Batch:
+    """Terms that ask these expressions to equal the teacher's at these points."""
+    targets = [sympy.Symbol(f"target {index}", real=True) for index in range(len(expressions))]
+    values = dict(zip(targets, evaluate(teacher, expressions, points, window), strict=True))
+    terms = [
+        Term(HANDOVER, "initial", HANDOVER, teacher.problem.interior, expression - target)
+        for expression, target in zip(expressions, targets, strict=True)
+    ]
+    return terms, replace(points, inputs={**points.inputs, **values})

@@ -1,0 +1,151 @@
+"""A model: one network for each material in each time window, and the problem's unknowns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Self
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features, spectral
+from agentloop.pinn.jets import Orders
+from agentloop.pinn.network import Network
+from agentloop.pinn.program import Program
+from agentloop.problem.exact import exact_form
+from agentloop.problem.facts import ProblemFacts
+from agentloop.problem.model import Array, Problem
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.modes import modes
+
+
+class Constraint:
+    """fields = lift + factor * network, which meets the `satisfied` terms whatever the network is."""
+
+    def __init__(self, problem: Problem, initial: bool, boundary: bool) -> None:
+        form = exact_form(problem, initial=initial, boundary=boundary)
+        self.satisfied = form.satisfied
+        self._symbols = [coordinate.symbol for coordinate in problem.coordinates]
+        self._parts = [part[field] for part in (form.lift, form.factor) for field in problem.fields]
+        self._program = cache(self._differentiate)
+
+    def _differentiate(self, orders: Orders) -> Program:
+        along = [symbol for symbol, order in zip(self._symbols, orders, strict=True) for _ in range(order)]
+        return Program([sympy.diff(part, *along) if along else part for part in self._parts])
+
+    def derivatives(self, points: Tensor) -> tuple[Derivatives, Derivatives]:
+        """Of the lift and of the factor, with shape (points, fields)."""
+        known = dict(zip(self._symbols, points.T, strict=True))
+
+        @cache
+        def both(orders: Orders) -> Sequence[Tensor]:
+            columns = self._program(orders).bind(known, points)({})
+            return torch.stack([column.expand(len(points)) for column in columns], 1).chunk(2, 1)
+
+        return (lambda orders: both(orders)[0]), (lambda orders: both(orders)[1])
+
+
+_constraint = cache(Constraint)
+
+
+class Model:
+    """`parameters` has a row for each window: the materials' networks, then the constants, then the functions."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        facts: ProblemFacts,
+        spec: AlgorithmSpec,
+        features: Sequence[Tensors],
+        device: str = "cpu",
+    ) -> None:
+        self.problem, self.facts, self.spec, self.features = problem, facts, spec, features
+        self.periodic = [coordinate.periodic for coordinate in problem.coordinates]
+        self.time_axis = next((i for i, c in enumerate(problem.coordinates) if c.role == "time"), None)
+        self.edges = np.linspace(-1, 1, spec.windows + 1)
+        exact = spec.constraints.initial == "exact", spec.constraints.boundary == "exact"
+        self.constraint = _constraint(problem, *exact) if any(exact) else None
+        origin = torch.zeros(1, len(self.periodic), dtype=torch.float64)
+        counts = [self.inputs(0, m, origin)((0,) * origin.shape[1]).shape[1] for m in range(len(features))]
+        self.networks = [Network(spec, count, len(problem.fields)) for count in counts]
+        degree = spec.physical_parameters.whole("degree")
+        self.function_modes = {
+            function.name: torch.tensor(modes((degree,) * len(function.arguments), 2.0))
+            for function in problem.unknown_functions
+        }
+        self.unknown_count = len(problem.unknown_constants) + sum(map(len, self.function_modes.values()))
+        size = sum(network.size for network in self.networks) + self.unknown_count
+        self.parameters = torch.zeros(spec.windows, size, dtype=getattr(torch, spec.precision), device=device)
+
+    @classmethod
+    def draw(
+        cls, problem: Problem, facts: ProblemFacts, spec: AlgorithmSpec, rng: np.random.Generator, device: str
+    ) -> Self:
+        """An untrained model."""
+        cloud = problem.interior.sample(8192, lambda count, dimension: rng.random((count, dimension)))
+        features = []
+        for material, (low, high) in enumerate(problem.material_boxes):
+            inside, singular = (
+                2 * (points - low) / (high - low) - 1
+                for points in (cloud.coordinates[cloud.material == material], problem.singular_points)
+            )
+            features.append(draw_features(spec, facts, inside, singular, rng))
+        model = cls(problem, facts, spec, features, device)
+        for network, columns in zip(model.networks, model.network_columns(), strict=True):
+            start = network.initial_parameters(rng)
+            if any(term.integrands for term in problem.terms):
+                # A condition on a norm has no gradient at zero.
+                start[network.layers[-1].biases] = 1.0
+            model.parameters[:, columns] = start.to(model.parameters)
+        return model
+
+    def window(self, index: int) -> tuple[float, float]:
+        return float(self.edges[index]), float(self.edges[index + 1])
+
+    def box(self, window: int, material: int) -> tuple[Array, Array]:
+        low, high = (corner.copy() for corner in self.problem.material_boxes[material])
+        if self.spec.windows > 1:
+            low[self.time_axis], high[self.time_axis] = self.window(window)
+        low[self.periodic], high[self.periodic] = -1, 1
+        return low, high
+
+    def inputs(self, window: int, material: int, points: Tensor) -> Derivatives:
+        """The features of one piece, which sees its own box as [-1, 1]."""
+        low, high = self.box(window, material)
+        centre, zoom = (low + high) / 2, 2 / (high - low)
+        local = (points - torch.from_numpy(centre)) * torch.from_numpy(zoom)
+        derivative = FEATURES[self.spec.features.kind](self.features[material], local, self.periodic)
+
+        def rescaled(orders: Orders) -> Tensor:
+            factor = float(np.prod(zoom**orders))
+            return derivative(orders) if factor == 1 else derivative(orders) * factor
+
+        return rescaled
+
+    def network_columns(self, last_layer: bool = False) -> list[slice]:
+        """Where each material's parameters lie, among all or among the last layers' alone."""
+        columns = [slice(0, 0)]
+        for network in self.networks:
+            start = columns[-1].stop
+            columns.append(slice(start, start + network.size - last_layer * network.layers[-1].start))
+        return columns[1:]
+
+    def last_layer_index(self) -> Tensor:
+        """The positions of the last layers and the unknowns among the parameters."""
+        kept = torch.ones(self.parameters.shape[1], dtype=torch.bool)
+        for network, columns in zip(self.networks, self.network_columns(), strict=True):
+            kept[columns][: network.layers[-1].start] = False
+        return kept.nonzero()[:, 0].to(self.parameters.device)
+
+    def split_unknowns(self, columns: Tensor) -> Mapping[str, Tensor]:
+        """Views, by name, of the unknowns at the end of the last axis."""
+        sizes = dict.fromkeys((constant.name for constant in self.problem.unknown_constants), 1)
+        sizes |= {name: len(chosen) for name, chosen in self.function_modes.items()}
+        tail = columns[..., columns.shape[-1] - self.unknown_count :]
+        return dict(zip(sizes, tail.split_with_sizes(list(sizes.values()), -1), strict=True)) if sizes else {}
+
+    def function_basis(self, name: str, arguments: Tensor) -> Callable[[Orders], Tensor]:
+        """The derivatives of the polynomials of which an unknown function is a sum."""
+        chosen = self.function_modes[name].to(arguments.device)
+        return spectral({"modes": chosen}, arguments, [False] * arguments.shape[1])

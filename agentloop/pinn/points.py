@@ -1,0 +1,172 @@
+"""Where a design's residuals are taken: random, low-discrepancy, graded and residual-adaptive points."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from agentloop.pinn.features import REFINEMENTS, lattice
+from agentloop.pinn.form import form_of, jets_in
+from agentloop.pinn.model import Model
+from agentloop.pinn.sheet import evaluate_form, subset
+from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
+from agentloop.spec.cost import GRID_DIMENSIONS, grid_counts, point_count
+
+_SINGULAR_RADIUS = 0.25
+
+
+def by_place(terms: Sequence[Term]) -> list[list[Term]]:
+    groups: dict[int, list[Term]] = {}
+    for term in terms:
+        groups.setdefault(id(term.place), []).append(term)
+    return list(groups.values())
+
+
+def joined(parts: Sequence[Points]) -> Points:
+    outer = [part.outer_material for part in parts if part.outer_material is not None]
+    return Points(
+        np.concatenate([part.coordinates for part in parts]),
+        np.concatenate([part.material for part in parts]),
+        np.concatenate(outer) if outer else None,
+        {symbol: np.concatenate([part.inputs[symbol] for part in parts]) for symbol in parts[0].inputs},
+    )
+
+
+def sobol(rng: np.random.Generator) -> Draw:
+    def draw(count: int, dimension: int) -> Array:
+        if not count * dimension:
+            return np.zeros((count, dimension))
+        # A random shift is enough to make the points new, and costs far less than scrambling.
+        engine = torch.quasirandom.SobolEngine(dimension)  # type: ignore[no-untyped-call]
+        return (engine.draw(count, dtype=torch.float64).numpy() + rng.random(dimension)) % 1
+
+    return draw
+
+
+def towards_faces(draw: Draw) -> Draw:
+    return lambda count, dimension: (1 - np.cos(np.pi * draw(count, dimension))) / 2
+
+
+def _singular_distance(problem: Problem, coordinates: Array) -> Array:
+    offsets = np.nan_to_num(coordinates[:, None] - problem.singular_points)
+    return np.asarray(np.linalg.norm(offsets, axis=2).min(axis=1, initial=np.inf))
+
+
+def emphasis(problem: Problem, term: Term, points: Points) -> Array:
+    """How much each row of a term counts, at most about 1.
+
+    Derivatives of the true solution are unbounded at a singular point, so residuals fade towards one.
+    Measurements count by their stated precision.
+    """
+    if term.integrands and points.weights is not None:
+        return np.ones(len(points.weights))
+    if term.noise is not None:
+        return np.asarray(1 / term.noise / np.sqrt(np.mean(term.noise**-2)))
+    if term.place.fixed_points or not len(problem.singular_points):
+        return np.ones(len(points.coordinates))
+    order = max((sum(jet.orders) for jet in jets_in([term.residual])), default=0)
+    power = max(0.5, order - 1 if term.category == "equation" else order / 2)
+    return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
+
+
+class Sampler:
+    """Draws the points of one window as the design asks."""
+
+    def __init__(self, model: Model, window: int, rng: np.random.Generator) -> None:
+        self._model, self._window, self._rng = model, window, rng
+        self._problem, self._sampling = model.problem, model.spec.sampling
+        self._draw: Draw = sobol(rng)
+        if self._sampling.kind == "uniform":
+            self._draw = lambda count, dimension: rng.random((count, dimension))
+        self._interior: Points | None = None
+
+    def points(self, terms: Sequence[Term]) -> Points:
+        place, span = terms[0].place, self._model.window(self._window)
+        count = point_count(self._model.spec, terms[0].category)
+        if terms[0].integrands or place.fixed_points:
+            return place.sample(count, self._draw, span)
+        if self._sampling.kind == "graded":
+            return self._graded(place, count, span)
+        if place is not self._problem.interior:
+            return place.sample(count, self._draw, span)
+        if self._sampling.kind == "adaptive" and self._interior is not None:
+            self._interior = self._adapted(terms, self._interior, count, span)
+        else:
+            self._interior = place.sample(count, self._draw, span)
+        return self._interior
+
+    def start_of_window(self) -> Points:
+        """The whole region at the time when this window takes over."""
+        start = self._model.window(self._window)[0]
+        count = 1 if len(self._problem.coordinates) == 1 else point_count(self._model.spec, "initial")
+        if self._sampling.kind == "graded":
+            return self._graded(self._problem.interior, count, (start, start))
+        return self._problem.interior.sample(count, self._draw, (start, start))
+
+    def _graded(self, place: Place, count: int, span: tuple[float, float]) -> Points:
+        is_interior = place is self._problem.interior
+        if len(self._problem.coordinates) > GRID_DIMENSIONS:
+            return place.sample(count, towards_faces(self._draw), span)
+        if place.box is None and not is_interior:
+            parts = [place.sample(count, self._draw, span)]
+        else:
+            parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
+        if len(self._problem.singular_points):
+            parts.append(self._near_singular_points(place, sum(len(part.material) for part in parts), span))
+        return joined(parts)
+
+    def _grid(self, place: Place, material: int, span: tuple[float, float]) -> Points:
+        """Chebyshev points over the part of the place in one piece; even ones along periodic coordinates."""
+        low, high = self._model.box(self._window, material)
+        if (time := self._model.time_axis) is not None:
+            low[time], high[time] = max(low[time], span[0]), min(high[time], span[1])
+        if place.box is not None:
+            low, high = np.maximum(low, place.box[0]), np.minimum(high, place.box[1])
+        axes = []
+        counts = grid_counts(self._model.spec, self._model.facts)
+        for a, b, count, periodic in zip(low, high, counts, self._model.periodic, strict=True):
+            even = (np.arange(count) + 0.5) / count
+            unit = even if periodic else (1 - np.cos(np.pi * even)) / 2
+            axes.append(a + (b - a) * unit if b - a > 1e-12 else np.full(int(b - a > -1e-12), a))
+        points = place.at(lattice(axes))
+        return subset(points, points.material == material)
+
+    def _near_singular_points(self, place: Place, count: int, span: tuple[float, float]) -> Points:
+        """Further points, about as many in each ring of half the radius of the last."""
+        if place is not self._problem.interior:
+            pool = place.sample(64 * count, self._draw, span)
+            distance = np.maximum(_singular_distance(self._problem, pool.coordinates), 1e-9)
+            chance = np.where(distance < _SINGULAR_RADIUS, 0.003 / distance, 0)
+            return subset(pool, self._rng.random(len(distance)) < chance)
+        centres = self._problem.singular_points
+        centres = centres[np.arange(count) % len(centres)]
+        elsewhere = place.sample(count, self._draw, span).coordinates[:count]
+        unit = self._draw(count, centres.shape[1] + 1)
+        radius = 2 * _SINGULAR_RADIUS * 0.5 ** (unit[:, :1] * (REFINEMENTS + 1))
+        near = np.where(np.isnan(centres), elsewhere, centres + radius * (2 * unit[:, 1:] - 1))
+        return place.at(self._within(near, span))
+
+    def _within(self, coordinates: Array, span: tuple[float, float]) -> Array:
+        if (time := self._model.time_axis) is None:
+            return coordinates
+        return coordinates[(span[0] <= coordinates[:, time]) & (coordinates[:, time] <= span[1])]
+
+    def _adapted(self, terms: Sequence[Term], last: Points, count: int, span: tuple[float, float]) -> Points:
+        """Choose by the residual among even points and neighbours of the last ones, so the focus sharpens."""
+        place = self._problem.interior
+        focused = round(count * self._sampling["focus"])
+        spacing = 2 / count ** (1 / last.coordinates.shape[1])
+        copies = np.repeat(last.coordinates, 2, axis=0)
+        steps = (
+            self._rng.normal(size=copies.shape) * spacing * 10 ** self._rng.uniform(-1, 0, (len(copies), 1))
+        )
+        pool = joined(
+            [place.sample(3 * count, self._draw, span), place.at(self._within(copies + steps, span))]
+        )
+        residuals = evaluate_form(self._model, form_of(self._problem, terms), pool, self._window)
+        size = np.linalg.norm(
+            [r * emphasis(self._problem, t, pool) for t, r in zip(terms, residuals, strict=True)], axis=0
+        )
+        # The smallest exponential clocks are a weighted draw without replacement.
+        chosen = np.argsort(self._rng.exponential(size=len(size)) / (size + 1e-300))[:focused]
+        return joined([place.sample(count - focused, self._draw, span), subset(pool, chosen)])

@@ -1,0 +1,87 @@
+"""A model's fields and their derivatives at fixed points, and the way back to its parameters."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agentloop.pinn.jets import Channels, chain_rule, product_rule
+from agentloop.pinn.model import Model
+from agentloop.pinn.network import Tape
+from agentloop.problem.model import Array, Indices
+
+
+@dataclass
+class _Piece:
+    window: int
+    material: int
+    rows: Tensor | slice
+    inputs: Tensor
+    tape: Tape = field(default_factory=list)
+
+
+class Probe:
+    def __init__(
+        self, model: Model, channels: Channels, coordinates: Array, material: Indices, window: int | None
+    ) -> None:
+        """Without a `window`, each point belongs to the one that holds its time."""
+        self._model, self._rule = model, chain_rule(channels)
+        self._shape = len(channels), len(coordinates), len(model.problem.fields)
+        self._columns = model.network_columns()
+        like = model.parameters
+        points = torch.tensor(coordinates)
+        windows = np.full(len(coordinates), window or 0)
+        if window is None and model.spec.windows > 1:
+            windows = np.searchsorted(model.edges[1:-1], coordinates[:, model.time_axis])
+        pieces = windows * len(model.networks) + material
+        self._pieces = []
+        for piece in (present := np.unique(pieces)):
+            rows = slice(None) if len(present) == 1 else torch.from_numpy(np.flatnonzero(pieces == piece))
+            place = divmod(int(piece), len(model.networks))
+            inputs = channels.stack(model.inputs(*place, points[rows])).to(like)
+            self._pieces.append(_Piece(*place, rows, inputs))
+        self._exact: tuple[Tensor, Tensor] | None = None
+        if model.constraint:
+            lift, factor = model.constraint.derivatives(points)
+            self._exact = channels.stack(lift).to(like), product_rule(channels, factor).to(like)
+
+    def _parameters(self, piece: _Piece) -> Tensor:
+        return self._model.parameters[piece.window, self._columns[piece.material]]
+
+    def evaluate(self, record: bool) -> Tensor:
+        """Shape (channels, points, fields). `record` keeps what the way back needs."""
+        jet = self._model.parameters.new_empty(self._shape)
+        for piece in self._pieces:
+            piece.tape = []
+            jet[:, piece.rows] = self._model.networks[piece.material].forward(
+                self._parameters(piece), piece.inputs, self._rule, piece.tape if record else None
+            )
+        return jet if self._exact is None else (self._exact[1] * jet).sum(1).add_(self._exact[0])
+
+    def _network_seed(self, seed: Tensor) -> Tensor:
+        return seed if self._exact is None else (self._exact[1] * seed[:, None]).sum(0)
+
+    def add_gradient(self, seed: Tensor, out: Tensor) -> None:
+        """Add the gradient of sum(seed * jet) to `out`."""
+        seed = self._network_seed(seed)
+        for piece in self._pieces:
+            self._model.networks[piece.material].add_gradient(
+                self._parameters(piece),
+                piece.tape,
+                self._rule,
+                seed[:, piece.rows],
+                out[self._columns[piece.material]],
+            )
+
+    def write_jacobian(self, seed: Tensor, out: Tensor, last_layer: bool) -> None:
+        """Write that gradient point by point. The columns of other materials are left as they are."""
+        seed = self._network_seed(seed)
+        columns = self._model.network_columns(last_layer)
+        for piece in self._pieces:
+            block = out[piece.rows, columns[piece.material]]
+            self._model.networks[piece.material].write_jacobian(
+                self._parameters(piece), piece.tape, self._rule, seed[:, piece.rows], block
+            )
+            if isinstance(piece.rows, Tensor):  # Indexing made a copy.
+                out[piece.rows, columns[piece.material]] = block

@@ -1,0 +1,110 @@
+"""The training problem of one window, as a vector of weighted residuals whose squared norm is the loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agentloop.pinn.form import form_of
+from agentloop.pinn.model import Model
+from agentloop.pinn.points import emphasis
+from agentloop.pinn.sheet import Sheet
+from agentloop.problem.model import Points, Term
+
+Batch = tuple[Sequence[Term], Points]
+
+
+@dataclass
+class Block:
+    """The rows of one term."""
+
+    term: Term
+    sheet: Sheet
+    index: int
+    rows: slice
+    strength: float
+    """The square root of its loss weight."""
+
+
+class System:
+    def __init__(self, model: Model, window: int, batches: Sequence[Batch]) -> None:
+        self.model = model
+        self.parameters = model.parameters[window]
+        """A view: changing it changes the model."""
+        self.blocks: list[Block] = []
+        self._sheets: list[Sheet] = []
+        weights = []
+        given, start = model.spec.loss_weights, 0
+        for terms, points in batches:
+            if not len(points.coordinates):
+                continue
+            self._sheets.append(Sheet(model, form_of(model.problem, terms), points, window))
+            for index, term in enumerate(terms):
+                rows = emphasis(model.problem, term, points)
+                strength = np.sqrt(np.prod([given.get(name, 1) for name in {term.name, term.category}]))
+                self.blocks.append(
+                    Block(term, self._sheets[-1], index, slice(start, start + len(rows)), strength)
+                )
+                weights.append(rows * strength / np.sqrt(len(rows)))
+                start += len(rows)
+        self.weights = torch.from_numpy(np.concatenate(weights)).to(self.parameters)
+        self._penalty = self._roughness_penalty()
+
+    def _roughness_penalty(self) -> Tensor:
+        """A weight on each unknown: zero on constants, and growing with the degree on functions."""
+        settings = self.model.spec.physical_parameters
+        penalty = self.parameters.new_zeros(self.model.unknown_count)
+        for name, modes in self.model.function_modes.items():
+            self.model.split_unknowns(penalty)[name].copy_(modes.square().sum(1))
+        return penalty * (settings["smoothing"] * settings["rate"])
+
+    @property
+    def _unknowns(self) -> slice:
+        return slice(len(self.parameters) - len(self._penalty), None)
+
+    def residuals(self, record: bool = False) -> Tensor:
+        """`record` prepares for `pull_back` and `jacobian`."""
+        values = (
+            torch.cat([value for sheet in self._sheets for value in sheet.evaluate(record)]) * self.weights
+        )
+        return torch.cat([values, self._penalty * self.parameters[self._unknowns]])
+
+    def pull_back(self, vector: Tensor) -> Tensor:
+        """jacobian.T @ vector, without the Jacobian."""
+        gradient = torch.zeros_like(self.parameters)
+        weighted = vector[: len(self.weights)] * self.weights
+        for sheet in self._sheets:
+            sheet.add_gradient({b.index: weighted[b.rows] for b in self.blocks if b.sheet is sheet}, gradient)
+        gradient[self._unknowns] += self._penalty * vector[len(self.weights) :]
+        return gradient
+
+    def jacobian(self, last_layer: bool = False) -> Tensor:
+        """With `last_layer`, only the columns of `Model.last_layer_index`."""
+        width = len(self.model.last_layer_index() if last_layer else self.parameters)
+        matrix = self.parameters.new_empty(len(self.weights) + len(self._penalty), width)
+        for block in self.blocks:
+            block.sheet.write_jacobian(block.index, self.weights[block.rows], matrix[block.rows], last_layer)
+        matrix[len(self.weights) :] = 0
+        matrix[len(self.weights) :, width - len(self._penalty) :] = torch.diag(self._penalty)
+        return matrix
+
+    def balance(self, rng: np.random.Generator) -> None:
+        """Make each term as sensitive to the parameters as the first, before the design's own weights.
+
+        A term's sensitivity is the Frobenius norm of its Jacobian, estimated with random signs.
+        """
+        signs = torch.from_numpy(rng.choice([-1.0, 1.0], len(self.residuals(record=True)))).to(
+            self.parameters
+        )
+        sizes = []
+        for block in self.blocks:
+            probe = torch.zeros_like(signs)
+            probe[block.rows] = signs[block.rows]
+            sizes.append(float(self.pull_back(probe).norm()) / block.strength)
+        for block, size in zip(self.blocks, sizes, strict=True):
+            if size > 0 and sizes[0] > 0:
+                factor = min(max(sizes[0] / size, 1e-3), 1e3)
+                self.weights[block.rows] *= factor
+                block.strength *= factor

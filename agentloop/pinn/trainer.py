@@ -1,0 +1,127 @@
+"""Drives a design's stages over its windows, and counts every evaluation. It never sees a reference."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from agentloop.events.jobs import StageOutcome
+from agentloop.pinn.handover import matching, state
+from agentloop.pinn.model import Model
+from agentloop.pinn.optimizers import OPTIMIZERS
+from agentloop.pinn.points import Sampler, by_place
+from agentloop.pinn.system import System
+from agentloop.spec.cost import Plan, rounds, shared_out
+
+CURVE_POINTS = 24
+Watcher = Callable[[int, float], None]
+"""Is told the evaluations so far and the loss, a few times during a training and at its end."""
+
+
+class DivergedError(Exception):
+    """The loss is not finite."""
+
+
+@dataclass
+class _StageLog:
+    steps: int = 0
+    converged: bool = True
+    losses: list[Tensor | float] = field(default_factory=list)
+    """Of the latest window."""
+
+    def outcome(self, optimizer: str) -> StageOutcome:
+        last_third = self.losses[len(self.losses) * 2 // 3 - 1 :] if len(self.losses) > 2 else self.losses
+        falling = len(last_third) < 2 or float(last_third[-1]) < 0.7 * float(last_third[0])
+        ended = "converged" if self.converged else "falling" if falling else "stalled"
+        return StageOutcome(optimizer=optimizer, steps=self.steps, ended=ended)
+
+
+def draw_system(model: Model, window: int, sampler: Sampler) -> System:
+    satisfied = model.constraint.satisfied if model.constraint else frozenset()
+    groups = by_place([term for term in model.problem.terms if term.name not in satisfied])
+    if window:
+        groups = [terms for terms in groups if terms[0].category != "initial"]
+    batches = [(terms, sampler.points(terms)) for terms in groups]
+    handover = [matching(model, window - 1, state(model), sampler.start_of_window())] if window else []
+    return System(model, window, [*batches, *handover])
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: Model,
+        plan: Plan,
+        exact: bool,
+        rng: np.random.Generator,
+        watch: Watcher,
+        progress: Callable[[float], None],
+    ) -> None:
+        """With `exact`, a stage that has converged still takes all of its evaluations."""
+        self._model, self._plan, self._exact, self._rng = model, plan, exact, rng
+        self._watch, self._progress = watch, progress
+        self._logs = [_StageLog() for _ in model.spec.stages]
+        self._interval = math.ceil(sum(plan.steps) / CURVE_POINTS)
+        self._equation_losses: list[float] = []
+
+    @property
+    def steps(self) -> int:
+        return sum(log.steps for log in self._logs)
+
+    @property
+    def outcomes(self) -> tuple[StageOutcome, ...]:
+        stages = self._model.spec.stages
+        return tuple(log.outcome(stage.optimizer.kind) for log, stage in zip(self._logs, stages, strict=True))
+
+    @property
+    def equation_loss(self) -> float:
+        """The mean square of the equations on the last training points, without the design's weights."""
+        return float(np.mean(self._equation_losses))
+
+    def run(self) -> None:
+        for window in range(self._model.spec.windows):
+            if window:
+                self._model.parameters[window] = self._model.parameters[window - 1]
+            system = self._train_window(window)
+            residuals = system.residuals()
+            loss = self._checked(residuals @ residuals)
+            equations = [block for block in system.blocks if block.term.category == "equation"]
+            self._equation_losses.append(
+                sum(float(residuals[block.rows].square().sum()) / block.strength**2 for block in equations)
+            )
+        self._watch(self.steps, loss)
+
+    def _checked(self, loss: Tensor | float) -> float:
+        if not math.isfinite(loss):
+            raise DivergedError(f"the loss was not finite after {self.steps} evaluations")
+        return float(loss)
+
+    def _train_window(self, window: int) -> System:
+        spec = self._model.spec
+        sampler = Sampler(self._model, window, self._rng)
+        system = None
+        for stage, total, log in zip(spec.stages, self._plan.steps, self._logs, strict=True):
+            steps = shared_out(total, [1] * spec.windows)[window]
+            optimizer = OPTIMIZERS[stage.optimizer.kind](stage, steps, self._model.parameters[window])
+            log.losses = []
+            for count in shared_out(steps, [1] * min(rounds(spec), steps)):
+                if system is None or rounds(spec) > 1:
+                    system = draw_system(self._model, window, sampler)
+                    if spec.weighting.kind == "gradient":
+                        system.balance(self._rng)
+                for step in itertools.islice(optimizer.run(system), count):
+                    self._count(log, step.loss)
+                    if step.converged and not self._exact:
+                        break
+            log.converged &= step.converged
+        assert system is not None
+        return system
+
+    def _count(self, log: _StageLog, loss: Tensor | float) -> None:
+        log.steps += 1
+        log.losses.append(loss)
+        self._progress(self.steps / sum(self._plan.steps))
+        if self.steps % self._interval == 0:
+            self._watch(self.steps, self._checked(loss))

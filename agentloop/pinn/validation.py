@@ -1,0 +1,130 @@
+"""Judges a model by its residuals alone, on points and with weights that no design can choose."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from agentloop.pinn.form import form_of
+from agentloop.pinn.handover import HANDOVER, state
+from agentloop.pinn.inference import Linearization, has_measurements
+from agentloop.pinn.model import Model
+from agentloop.pinn.points import by_place, emphasis, joined, sobol, towards_faces
+from agentloop.pinn.sheet import evaluate, evaluate_form, subset
+from agentloop.problem.model import Array, Jet, Points, Problem, Term
+
+_INTERIOR_POINTS, _CONDITION_POINTS = 6144, 512
+
+
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+@cache
+def _fresh(problem: Problem) -> list[tuple[list[Term], Points]]:
+    """A third of the points crowd towards the faces, where a basis goes wrong first."""
+    draw = sobol(np.random.default_rng(0))
+    batches = []
+    for terms in by_place(problem.terms):
+        place = terms[0].place
+        count = _INTERIOR_POINTS if place is problem.interior else _CONDITION_POINTS
+        if place.fixed_points or terms[0].integrands:
+            batches.append((terms, place.sample(count, draw)))
+        else:
+            even, crowded = place.sample(count * 2 // 3, draw), place.sample(count // 3, towards_faces(draw))
+            batches.append((terms, joined([even, crowded])))
+    return batches
+
+
+@cache
+def even_points(problem: Problem) -> Points:
+    return problem.interior.sample(4096, sobol(np.random.default_rng(1)))
+
+
+def user_coordinates(problem: Problem, point: Array) -> dict[str, float]:
+    return {
+        c.name: float(c.scale.offset + c.scale.size * x)
+        for c, x in zip(problem.coordinates, point, strict=True)
+    }
+
+
+@dataclass(frozen=True)
+class Validation:
+    terms: dict[str, float]
+    """Root mean squares. That of measurements is of their misfits when each is left out."""
+    residual: float
+    peak: float
+    peak_at: dict[str, float]
+
+    @property
+    def physics(self) -> float:
+        return float(np.linalg.norm(list(self.terms.values())))
+
+
+def validate(model: Model) -> Validation:
+    problem = model.problem
+    rows: dict[str, Array] = {}
+    for terms, points in _fresh(problem):
+        if points.coordinates.size:
+            for term, values in zip(
+                terms, evaluate_form(model, form_of(problem, terms), points), strict=True
+            ):
+                rows[term.name] = values * emphasis(problem, term, points)
+    if has_measurements(model):
+        rows |= Linearization(model).held_out_misfits()
+    sizes = {name: root_mean_square(values) for name, values in rows.items()}
+    if model.spec.windows > 1:
+        sizes[HANDOVER] = _jumps_between_windows(model)
+    equations, points = next(
+        (terms, points) for terms, points in _fresh(problem) if terms[0].place is problem.interior
+    )
+    local = np.linalg.norm([rows[term.name] for term in equations if term.category == "equation"], axis=0)
+    return Validation(
+        terms=sizes,
+        residual=root_mean_square(local) ** 2,
+        peak=float(local.max()) / max(root_mean_square(local), 1e-300),
+        peak_at=user_coordinates(problem, points.coordinates[local.argmax()]),
+    )
+
+
+def _jumps_between_windows(model: Model) -> float:
+    """The root of the sum, over the joints, of the mean square jump in the state."""
+    joints = model.edges[1:-1]
+    even = even_points(model.problem)
+    each = max(16, 2048 // len(joints))
+    points = subset(even, np.arange(each * len(joints)) % len(even.material))
+    sides = []
+    for times in (joints, np.nextafter(joints, 2)):
+        coordinates = points.coordinates.copy()
+        coordinates[:, model.time_axis] = np.repeat(times, each)
+        sides.append(np.array(evaluate(model, state(model), replace(points, coordinates=coordinates))))
+    return float(np.linalg.norm(sides[1] - sides[0]) / np.sqrt(each))
+
+
+def roughness(model: Model) -> dict[str, float]:
+    """Along each coordinate, the largest ratio of a field's slope to its spread."""
+    problem = model.problem
+    directions = np.eye(len(problem.coordinates) + 1, len(problem.coordinates), -1, dtype=int).tolist()
+    symbols = [Jet(field, tuple(orders)).symbol for orders in directions for field in problem.fields]
+    values = np.array(evaluate(model, symbols, subset(even_points(problem), slice(0, None, 3))))
+    values = values.reshape(len(directions), len(problem.fields), -1)
+    ratios = np.sqrt(np.mean(values[1:] ** 2, axis=2)) / np.maximum(values[0].std(axis=1), 1e-6)
+    return {c.name: float(ratio) for c, ratio in zip(problem.coordinates, ratios.max(axis=1), strict=True)}
+
+
+def unresolved(model: Model) -> dict[str, float]:
+    """Along each coordinate, the last coefficients of a spectral basis relative to the largest."""
+    if (model.spec.features.kind, model.spec.network.kind) != ("spectral", "linear"):
+        return {}
+    tails = np.zeros(len(model.periodic))
+    for network, columns, tensors in zip(
+        model.networks, model.network_columns(), model.features, strict=True
+    ):
+        weights = model.parameters[:, columns][:, network.layers[0].weights].abs().cpu().numpy()
+        modes = tensors["modes"].numpy()
+        sizes = weights.reshape(-1, len(modes)).max(axis=0)
+        for axis, along in enumerate(modes.T):
+            # At least two, since symmetry can make every other coefficient vanish.
+            last = along >= max(1, min(along.max() - 1, 0.9 * along.max()))
+            tails[axis] = max(tails[axis], sizes[last].max(initial=0) / max(sizes.max(), 1e-300))
+    return {c.name: float(tail) for c, tail in zip(model.problem.coordinates, tails, strict=True)}

@@ -1,0 +1,98 @@
+"""Changing a design by the dotted paths of its effective fields, and sizing it to a budget."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.budget import Budget
+from agentloop.spec.catalogue import CATALOGUE, SHARE, STRETCH, WEIGHT, Parameter
+from agentloop.spec.cost import RefusedDesignError, feature_count, plan
+from agentloop.spec.modes import degrees
+
+Edits = Mapping[str, Any]
+
+
+def parameter_at(spec: AlgorithmSpec, path: str) -> Parameter | None:
+    """The declaration of the number at a path."""
+    head, _, name = path.partition(".")
+    if head in ("stretch", "loss_weights"):
+        return STRETCH if head == "stretch" else WEIGHT
+    owner, _, name = path.rpartition(".")
+    if name == "share":
+        return SHARE
+    kind = spec.effective.get(owner)
+    return CATALOGUE[owner.rpartition(".")[2]][kind].parameter(name) if isinstance(kind, str) else None
+
+
+def nearest(parameter: Parameter, value: float) -> float:
+    """The closest value that the parameter allows, to three digits."""
+    tidy = round(value) if parameter.integer else float(f"{value:.3g}")
+    return min(max(tidy, parameter.low), parameter.high)
+
+
+def component(slot: str, kind: str, **numbers: float) -> dict[str, Any]:
+    declared = {parameter.name: parameter for parameter in CATALOGUE[slot][kind].parameters}
+    return {"kind": kind, "params": {name: nearest(declared[name], value) for name, value in numbers.items()}}
+
+
+def stage(optimizer: str, share: float = 1.0, **numbers: float) -> dict[str, Any]:
+    return {"optimizer": component("optimizer", optimizer, **numbers), "share": share}
+
+
+def edited(spec: AlgorithmSpec, edits: Edits) -> AlgorithmSpec:
+    """Apply the edits. A number moves to the nearest value that its parameter allows."""
+    tree = spec.model_dump(mode="json", exclude={"metadata"})
+    for path, value in edits.items():
+        head, _, rest = path.partition(".")
+        *steps, last = [head, rest] if head in ("stretch", "loss_weights") and rest else path.split(".")
+        node = tree
+        for step in steps:
+            node = node[int(step) if isinstance(node, list) else step]
+        if parameter := parameter_at(spec, path):
+            node.get("params", node)[last] = nearest(parameter, value)
+        else:
+            node[last] = value
+    return AlgorithmSpec.model_validate(tree)
+
+
+def fits(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, least_steps: int = 0) -> bool:
+    """Whether it can run, with at least so many evaluations for each window."""
+    try:
+        return sum(plan(spec, facts, budget).steps) >= least_steps * spec.windows
+    except RefusedDesignError:
+        return False
+
+
+def largest(
+    make: Callable[[float], AlgorithmSpec], allowed: Callable[[AlgorithmSpec], bool], low: float, high: float
+) -> AlgorithmSpec:
+    """The design of about the largest allowed size up to `high`, or else that of size `low`."""
+    if allowed(spec := make(high)):
+        return spec
+    while high / low > 1.04:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if allowed(make(middle)) else (low, middle)
+    return make(low)
+
+
+def with_enough_points(spec: AlgorithmSpec, facts: ProblemFacts, surplus: float = 1.0) -> AlgorithmSpec:
+    """Give fixed features somewhat more points than unknowns, so that they cannot fit the points alone."""
+    if spec.features.kind == "spectral" and len(facts.coordinates) <= 3:
+        points = math.prod(1.15 * degree + 2 for degree in degrees(spec, facts)) * (1 if facts.is_box else 2)
+    else:
+        points = 2.5 * feature_count(spec, facts)
+    return edited(spec, {"sampling.points": points * surplus})
+
+
+def balanced_degrees(
+    spec: AlgorithmSpec, facts: ProblemFacts, unresolved: Mapping[str, float]
+) -> list[float]:
+    """Degrees of the same product that would leave every coordinate about equally well resolved.
+
+    Coefficients fall about geometrically, so the digits gained are in proportion to the degree.
+    """
+    digits = [min(max(-math.log10(unresolved[c.name] + 1e-17), 0.7), 14) for c in facts.coordinates]
+    mean = math.prod(digits) ** (1 / len(digits))
+    return [n * (mean / gained) ** 0.8 for n, gained in zip(degrees(spec, facts), digits, strict=True)]

@@ -1,0 +1,66 @@
+"""How a winner grows for its polish: more steps do nothing for a model that has converged."""
+
+from collections.abc import Mapping
+
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.budget import Budget
+from agentloop.spec.editing import balanced_degrees, edited, fits, largest, stage, with_enough_points
+from agentloop.spec.modes import degrees
+
+
+def grown(
+    spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, variant: int, unresolved: Mapping[str, float]
+) -> AlgorithmSpec:
+    """Even variants grow it a little and odd ones much, as far as the budget allows."""
+    bold = bool(variant % 2)
+    spec = spec.replace(precision="float64")
+    if spec.network.kind == "linear":
+        return _more_features(spec, facts, budget, bold, unresolved)
+    return _wider(spec, facts, budget, bold)
+
+
+def _more_conditions(spec: AlgorithmSpec, factor: float) -> dict[str, float]:
+    return {
+        f"sampling.{name}": spec.sampling[name] * factor for name in ("boundary_points", "initial_points")
+    }
+
+
+def _more_features(
+    spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool, unresolved: Mapping[str, float]
+) -> AlgorithmSpec:
+    dimension = len(facts.coordinates)
+    iterations = 1 if facts.linear else 6
+    spec = edited(spec, {"stages": [stage("least_squares", iterations=iterations)]})
+
+    def make(factor: float) -> AlgorithmSpec:
+        """With `factor` times the resolution along each coordinate."""
+        edits = _more_conditions(spec, max(1, factor) ** max(1, dimension - 1))
+        if spec.features.kind == "spectral":
+            shape = balanced_degrees(spec, facts, unresolved) if bold else degrees(spec, facts)
+            for coordinate, degree in zip(facts.coordinates, shape, strict=True):
+                edits[f"stretch.{coordinate.name}"] = degree * factor / spec.features["degree"]
+        else:
+            edits["features.count"] = spec.features["count"] * factor**dimension
+            if "scale" in spec.features.values and bold:
+                edits["features.scale"] = spec.features["scale"] * factor**0.7
+        return with_enough_points(edited(spec, edits), facts, 1.15)
+
+    return largest(make, lambda design: fits(design, facts, budget), 0.5, 2.2 if bold else 1.45)
+
+
+def _wider(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool) -> AlgorithmSpec:
+    denser = edited(spec, {"sampling.points": spec.sampling["points"] * 1.5, **_more_conditions(spec, 2)})
+    if "rounds" in spec.sampling.values:
+        denser = edited(denser, {"sampling.rounds": max(2 * spec.sampling["rounds"], 8)})
+    second_order = edited(denser, {"stages": [stage("levenberg_marquardt", damping=1e-6)]})
+    if not fits(second_order, facts, budget, least_steps=100):
+        return edited(denser, {"stages": [stage("lbfgs")]})
+    if not bold:
+        return second_order
+
+    def make(factor: float) -> AlgorithmSpec:
+        paths = ("network.width", "sampling.points")
+        return edited(second_order, {path: float(second_order.effective[path]) * factor for path in paths})
+
+    return largest(make, lambda design: fits(design, facts, budget, least_steps=300), 1, 1.8)

@@ -1,0 +1,33 @@
+"""Which products of one-dimensional modes make up a spectral basis."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec
+
+MOST_MODES = 20_000
+
+
+def stretches(spec: AlgorithmSpec, facts: ProblemFacts) -> list[float]:
+    return [spec.stretch.get(coordinate.name, 1.0) for coordinate in facts.coordinates]
+
+
+def degrees(spec: AlgorithmSpec, facts: ProblemFacts) -> tuple[int, ...]:
+    return tuple(max(1, round(spec.features["degree"] * stretch)) for stretch in stretches(spec, facts))
+
+
+@lru_cache(maxsize=256)
+def modes(highest: tuple[int, ...], norm: float) -> Sequence[tuple[int, ...]]:
+    """The degrees k with sum((k / (highest + 1/2))^norm) <= 1, in order, and at most `MOST_MODES` of them."""
+    found: list[tuple[tuple[int, ...], float]] = [((), 1.0)]
+    for limit in highest:
+        shares = [(degree / (limit + 0.5)) ** norm for degree in range(min(limit, MOST_MODES) + 1)]
+        longer: list[tuple[tuple[int, ...], float]] = []
+        for mode, room in found:
+            for degree, share in enumerate(shares):
+                if share > room or len(longer) == MOST_MODES:
+                    break
+                longer.append(((*mode, degree), room - share))
+        found = longer
+    return [mode for mode, _ in found]

@@ -36,7 +36,7 @@ def _print_json(value: Record) -> None:
 
 def _check(task: str) -> int:
     report = api.check(task)
-    print(plain(report.understood))
+    print(plain("\n".join(report.understood)))
     for warning in report.warnings:
         print(plain(f"Warning: {warning}"))
     if report.errors:

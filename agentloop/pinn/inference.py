@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from agentloop.pinn.form import form
-from agentloop.pinn.linalg import column_norms, ridge_triangle
+from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler, sobol
 from agentloop.pinn.sheet import Sheet
@@ -40,8 +40,6 @@ class Noise:
 
 
 class Linearization:
-    """J = Q R D, where D holds the norms of the columns."""
-
     def __init__(self, model: Model) -> None:
         self._model, self._rng = model, np.random.default_rng(0)
         self._system = draw_system(model, 0, Sampler(model, 0, self._rng))
@@ -49,15 +47,8 @@ class Linearization:
             self._system.balance(self._rng)
         self._residuals = self._system.residuals(record=True).double()
         self._jacobian = self._system.jacobian(last_layer=True).double()
-        self._norms = column_norms(self._jacobian)
-        self._triangle = ridge_triangle(self._jacobian / self._norms, 1e-12)
+        self._whitened = LeastSquares(self._jacobian, self._residuals, 1e-12).whitened
         self._data = [block for block in self._system.blocks if block.term.category == "data"]
-
-    def _whitened(self, rows: Tensor) -> Tensor:
-        """rows @ inverse(R D): for rows of J, those of Q."""
-        return torch.as_tensor(
-            torch.linalg.solve_triangular(self._triangle, rows / self._norms, upper=True, left=False)
-        )
 
     def _responses(self, expressions: Sequence[sympy.Expr], count: int) -> Tensor:
         """The whitened Jacobians of the expressions, with shape (expressions, points, parameters)."""
@@ -65,7 +56,7 @@ class Linearization:
         points = model.problem.interior.sample(count, sobol(self._rng), model.window(0))
         sheet = Sheet(model, form(model.problem, tuple(expressions), ()), points, 0)
         sheet.evaluate(record=True)
-        rows = model.parameters.new_empty(len(expressions), len(points.material), len(self._norms))
+        rows = model.parameters.new_empty(len(expressions), len(points.material), self._jacobian.shape[1])
         for index, out in enumerate(rows):
             sheet.write_jacobian(index, torch.ones_like(out[:, 0]), out, last_layer=True)
         return self._whitened(rows.flatten(0, 1).double()).view(rows.shape)

@@ -71,12 +71,21 @@ def column_norms(matrix: Tensor) -> Tensor:
     return norms.clamp_(min=max(float(norms.max()) * 1e-10, 1e-30))
 
 
-def least_squares(matrix: Tensor, right: Tensor, ridge: float) -> Tensor:
-    """The x that minimizes |matrix @ x - right|^2 + |ridge * column norms * x|^2."""
-    norms = column_norms(matrix)
-    joined = matrix.new_empty(len(norms) + 1, len(right)).T
-    torch.div(matrix, norms, out=joined[:, :-1])
-    joined[:, -1] = right
-    triangle = ridge_triangle(joined, ridge)
-    solution: Tensor = torch.linalg.solve_triangular(triangle[:-1, :-1], triangle[:-1, -1:], upper=True)
-    return solution[:, 0] / norms
+class LeastSquares:
+    """The x that minimizes |matrix @ x - right|^2 + |ridge * column norms * x|^2, by QR."""
+
+    def __init__(self, matrix: Tensor, right: Tensor, ridge: float) -> None:
+        self._norms = column_norms(matrix)
+        joined = matrix.new_empty(len(self._norms) + 1, len(right)).T
+        torch.div(matrix, self._norms, out=joined[:, :-1])
+        joined[:, -1] = right
+        triangle = ridge_triangle(joined, ridge)
+        self._triangle, projected = triangle[:-1, :-1], triangle[:-1, -1:]
+        self.solution: Tensor = torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms
+        self.gain = float(projected.square().sum())
+        """By how much the solution lowers the sum of squares."""
+
+    def whitened(self, rows: Tensor) -> Tensor:
+        """rows @ inverse(R). It turns rows of the matrix into rows of Q."""
+        solved: Tensor = torch.linalg.solve_triangular(self._triangle, rows / self._norms, upper=True, left=False)
+        return solved

@@ -12,6 +12,7 @@ from torch import Tensor
 from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features, spectral
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.network import Network
+from agentloop.pinn.poles import draw_poles, poles
 from agentloop.pinn.program import Program
 from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
@@ -91,6 +92,8 @@ class Model:
                 for points in (cloud.coordinates[cloud.material == material], problem.singular_points)
             )
             features.append(draw_features(spec, facts, inside, singular, rng))
+            if spec.enrichment.kind == "poles":
+                features[-1] |= draw_poles(problem, spec.enrichment, material)
         model = cls(problem, facts, spec, features, device)
         for network, columns in zip(model.networks, model.network_columns(), strict=True):
             start = network.initial_parameters(rng)
@@ -121,7 +124,10 @@ class Model:
             factor = float(np.prod(zoom**orders))
             return derivative(orders) if factor == 1 else derivative(orders) * factor
 
-        return rescaled
+        if self.spec.enrichment.kind == "none":
+            return rescaled
+        extra = poles(self.features[material], points)
+        return lambda orders: torch.cat([rescaled(orders), extra(orders)], 1)
 
     def network_columns(self, last_layer: bool = False) -> list[slice]:
         """Where each material's parameters lie, among all or among the last layers' alone."""

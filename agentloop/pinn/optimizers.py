@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from agentloop.pinn.linalg import cholesky, column_norms, gram, least_squares, solve_factored
+from agentloop.pinn.linalg import LeastSquares, cholesky, column_norms, gram, solve_factored
 from agentloop.pinn.system import System
 from agentloop.spec.algorithm import Schedule, Stage
 
@@ -170,7 +170,7 @@ class LevenbergMarquardt:
                 yield Step(loss, converged=loss >= 0.995 * recent[0] and loss < math.inf)
 
 
-class LeastSquares:
+class LastLayer:
     """Gauss-Newton on the last layers and the unknowns, by QR. A step that does harm is shortened."""
 
     def __init__(self, stage: Stage, steps: int, parameters: Tensor) -> None:
@@ -178,34 +178,30 @@ class LeastSquares:
 
     def run(self, system: System) -> Iterator[Step]:
         model, parameters = system.model, system.parameters
-        index = model.last_layer_index()
+        index, rounding = model.last_layer_index(), (30 * torch.finfo(parameters.dtype).eps) ** 2
         is_linear = model.facts.linear and model.spec.output_transform.kind == "linear"
         residuals = system.residuals(record=True)
         loss = _loss(residuals)
         while True:
-            jacobian = system.jacobian(last_layer=True)
-            move = -least_squares(jacobian, residuals, self._ridge)
-            change = jacobian @ move
-            del jacobian
+            fit = LeastSquares(system.jacobian(last_layer=True), -residuals, self._ridge)
             start, length = parameters[index], 1.0
             while True:
-                parameters[index] = start + length * move
-                trial = system.residuals(record=True)
-                if _loss(trial) < loss:
+                parameters[index] = start + length * fit.solution
+                residuals = system.residuals(record=True)
+                if _loss(residuals) < loss:
                     break
                 parameters[index] = start
                 length /= 3
-                yield Step(loss, converged=length < 1e-3 or _loss(change) < 0.01 * loss or is_linear)
-            # Another solve can remove only what the linearization got wrong.
-            surprise = _loss(trial - residuals - change)
-            residuals, loss = trial, _loss(trial)
-            settled = surprise < 1e-3 * loss or loss < 1e4 * torch.finfo(parameters.dtype).eps ** 2
-            yield Step(loss, converged=is_linear or settled)
+                yield Step(loss, converged=is_linear or length < 1e-3 or fit.gain < 0.01 * loss or loss < rounding)
+            loss = _loss(residuals)
+            # What another solve could gain, judged with the factors of this one.
+            left = _loss(fit.whitened(system.pull_back(residuals)[None, index])[0])
+            yield Step(loss, converged=is_linear or left < 1e-4 * loss or loss < rounding)
 
 
 OPTIMIZERS: dict[str, Callable[[Stage, int, Tensor], Optimizer]] = {
     "adam": Adam,
     "lbfgs": Lbfgs,
     "levenberg_marquardt": LevenbergMarquardt,
-    "least_squares": LeastSquares,
+    "least_squares": LastLayer,
 }

@@ -8,11 +8,13 @@ import torch
 from agentloop.pinn.features import REFINEMENTS, lattice
 from agentloop.pinn.form import form_of, jets_in
 from agentloop.pinn.model import Model
+from agentloop.pinn.poles import aspect, corners
 from agentloop.pinn.sheet import evaluate_form, subset
 from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
 from agentloop.spec.cost import GRID_DIMENSIONS, grid_counts, point_count
 
 _SINGULAR_RADIUS = 0.25
+_RING_POINTS = 24
 
 
 def by_place(terms: Sequence[Term]) -> list[list[Term]]:
@@ -65,7 +67,7 @@ def emphasis(problem: Problem, term: Term, points: Points) -> Array:
     if term.place.fixed_points or not len(problem.singular_points):
         return np.ones(len(points.coordinates))
     order = max((sum(jet.orders) for jet in jets_in([term.residual])), default=0)
-    power = max(0.5, order - 1 if term.category == "equation" else order / 2)
+    power = max(0.5, order)
     return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
 
 
@@ -111,8 +113,12 @@ class Sampler:
             parts = [place.sample(count, self._draw, span)]
         else:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
-        if len(self._problem.singular_points):
-            parts.append(self._near_singular_points(place, sum(len(part.material) for part in parts), span))
+        if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
+            parts += self._along_outlines(sum(len(part.material) for part in parts), span)
+        centres, closest = self._problem.singular_points, np.full(len(self._problem.singular_points), 0.5**REFINEMENTS)
+        if self._model.spec.enrichment.kind == "poles":
+            centres, closest = corners(self._problem)
+        parts += [self._near(place, *corner, span) for corner in zip(centres, closest, strict=True)]
         return joined(parts)
 
     def _grid(self, place: Place, material: int, span: tuple[float, float]) -> Points:
@@ -131,20 +137,38 @@ class Sampler:
         points = place.at(lattice(axes))
         return subset(points, points.material == material)
 
-    def _near_singular_points(self, place: Place, count: int, span: tuple[float, float]) -> Points:
-        """Further points, about as many in each ring of half the radius of the last."""
-        if place is not self._problem.interior:
-            pool = place.sample(64 * count, self._draw, span)
-            distance = np.maximum(_singular_distance(self._problem, pool.coordinates), 1e-9)
-            chance = np.where(distance < _SINGULAR_RADIUS, 0.003 / distance, 0)
-            return subset(pool, self._rng.random(len(distance)) < chance)
-        centres = self._problem.singular_points
-        centres = centres[np.arange(count) % len(centres)]
-        elsewhere = place.sample(count, self._draw, span).coordinates[:count]
-        unit = self._draw(count, centres.shape[1] + 1)
-        radius = 2 * _SINGULAR_RADIUS * 0.5 ** (unit[:, :1] * (REFINEMENTS + 1))
-        near = np.where(np.isnan(centres), elsewhere, centres + radius * (2 * unit[:, 1:] - 1))
-        return place.at(self._within(near, span))
+    def _along_outlines(self, grid_points: int, span: tuple[float, float]) -> list[Points]:
+        """A grid crowds towards the faces of its box alone. These points crowd towards all other outlines."""
+        dimension = len(self._problem.coordinates)
+        outlines = [
+            terms[0].place
+            for terms in by_place(self._problem.terms)
+            if terms[0].category in ("boundary", "interface") and not terms[0].place.fixed_points
+        ]
+        layers = []
+        for outline in outlines:
+            on = outline.sample(grid_points // len(outlines), self._draw, span).coordinates
+            reach = 4 / grid_points ** (1 / dimension) * self._rng.random((len(on), 1)) ** 2
+            near = on + reach * self._rng.normal(size=on.shape)
+            layers.append(self._problem.interior.at(self._within(near, span)))
+        return layers
+
+    def _near(self, place: Place, centre: Array, closest: float, span: tuple[float, float]) -> Points:
+        """About as many points in each ring of half the radius of the last, down to inside `closest`.
+
+        They are points of the place, shrunk towards the centre: that keeps them on its straight edges.
+        """
+        rings = np.log2(4 / closest)
+        stretch = aspect(self._problem) if self._model.facts.is_plane else 1
+        count = round(rings * (_RING_POINTS if place is self._problem.interior else _RING_POINTS / 2))
+        pool = place.sample(16 * count, self._draw, span).coordinates
+        offsets = np.nan_to_num(pool - centre)
+        distance = np.linalg.norm(offsets * stretch, axis=1)
+        near = np.flatnonzero((distance > 0) & (distance < 0.6))
+        chosen = np.resize(near, count if len(near) else 0)
+        radius = 0.5 ** (1 + rings * self._draw(len(chosen), 1)[:, 0])
+        moved = pool[chosen] + offsets[chosen] * (radius / distance[chosen] - 1)[:, None]
+        return place.at(self._within(moved, span))
 
     def _within(self, coordinates: Array, span: tuple[float, float]) -> Array:
         if (time := self._model.time_axis) is None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from agentloop.pinn.handover import matching
 from agentloop.pinn.inference import field_values
-from agentloop.pinn.linalg import least_squares
+from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.storage import Stored
@@ -49,4 +49,4 @@ def _imitate(old: Model, new: Model, rng: np.random.Generator) -> None:
     points = Sampler(new, 0, rng).points([term for term in problem.terms if term.category == "equation"])
     system = System(new, 0, [matching(old, None, field_values(old), points)])
     residuals = system.residuals(record=True)
-    system.parameters -= least_squares(system.jacobian(), residuals, 1e-8)
+    system.parameters -= LeastSquares(system.jacobian(), residuals, 1e-8).solution

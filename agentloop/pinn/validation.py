@@ -114,7 +114,9 @@ def roughness(model: Model) -> dict[str, float]:
 
 def unresolved(model: Model) -> dict[str, float]:
     """Along each coordinate, the last coefficients of a spectral basis relative to the largest."""
-    if (model.spec.features.kind, model.spec.network.kind) != ("spectral", "linear"):
+    kinds = model.spec.features.kind, model.spec.enrichment.kind, model.spec.network.kind
+    # Elsewhere the basis is redundant, and its coefficients say nothing.
+    if kinds != ("spectral", "none", "linear") or not model.facts.is_box:
         return {}
     tails = np.zeros(len(model.periodic))
     for network, columns, tensors in zip(

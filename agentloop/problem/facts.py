@@ -30,6 +30,8 @@ class TermFacts(Record):
     """Terms with the same number share their points."""
     dimension: int
     """Of the place; zero for a point or for measurements."""
+    spans: tuple[int, ...] | None
+    """The coordinates along which the place extends, if it is a box, such as a face."""
     fixed_points: int | None
     """How many points the place has, if it is finite."""
     channels: int
@@ -55,6 +57,11 @@ class ProblemFacts(Record):
     """Re-entrant corners, and places where conditions change kind or disagree."""
     can_march: bool
     """There is a time, all its conditions are at its start, and nothing is inferred: windows can be used."""
+
+    @property
+    def is_plane(self) -> bool:
+        """Two coordinates, both of space and neither periodic."""
+        return [(c.role, c.periodic) for c in self.coordinates] == [("space", False)] * 2
 
     @property
     def time(self) -> CoordinateFacts | None:

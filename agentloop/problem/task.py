@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
+import numpy as np
 import sympy
 
 from agentloop.problem.corners import Corner, clashes, singular_points
@@ -33,6 +34,7 @@ class Task:
     clashes: tuple[Corner, ...]
 
 
+@np.errstate(all="ignore")  # Probing a formula meets undefined values, and passes over them.
 def load(source: TaskSource) -> Task:
     statement = read_statement(source)
     clashing = clashes(statement)
@@ -74,6 +76,7 @@ def _facts(statement: Statement, magnitudes: Magnitudes, problem: Problem) -> Pr
                 text=term.text,
                 place=places.index(term.place),
                 dimension=law.place.dimension,
+                spans=term.place.box and tuple((term.place.box[0] < term.place.box[1]).nonzero()[0].tolist()),
                 fixed_points=term.place.fixed_points,
                 channels=_channels(term, problem),
                 can_be_exact=term.name in exact,
@@ -131,7 +134,8 @@ def _definitions(statement: Statement) -> Iterator[str]:
         )
     for unknown in statement.unknowns:
         arguments = f"({', '.join(document.unknowns[unknown.name].of)})" if unknown.arguments else ""
-        yield f"{unknown.name}{arguments} is unknown{', positive' * unknown.positive}; guess {unknown.guess:g}"
+        sign = ", positive" if unknown.positive else ""
+        yield f"{unknown.name}{arguments} is unknown{sign}; guess {unknown.guess:g}"
     for name, shape in document.shapes.items():
         corners = " ".join(f"({x}, {y})" for x, y in shape.polygon or [])
         ball = f"ball at ({', '.join(shape.center or [])}) of radius {shape.radius}"

@@ -101,6 +101,10 @@ class Features(Component):
     slot = "features"
 
 
+class Enrichment(Component):
+    slot = "enrichment"
+
+
 class Network(Component):
     slot = "network"
 
@@ -170,6 +174,7 @@ class Metadata(Record):
 
 class AlgorithmSpec(Record):
     features: Features = Features(kind="none")
+    enrichment: Enrichment = Enrichment(kind="none")
     stretch: Numbers = {}
     """By coordinate."""
     network: Network = Network(kind="mlp")

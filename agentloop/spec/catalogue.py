@@ -74,6 +74,14 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             ),
         ),
     ),
+    "enrichment": _slot(
+        Declaration("none", "no further features"),
+        Declaration(
+            "poles",
+            "adds rational features at the corners and holes of a plane region; needs graded points",
+            (_count("count", 16, 2, 60, "poles a corner"), _count("order", 12, 0, 60, "powers a hole")),
+        ),
+    ),
     "network": _slot(
         Declaration("mlp", "fully connected layers", _LAYERS),
         Declaration("resmlp", "an MLP with a skip around each layer after the first", _LAYERS),

@@ -17,6 +17,7 @@ from agentloop.spec.modes import MOST_MODES, degrees, modes, stretches
 
 GRID_DIMENSIONS = 3
 """With more coordinates than this, graded points are scattered and not a grid."""
+_NEAR_CORNER = 300
 _FLOPS = 50e9
 _ELEMENT = 1e-9
 """One pass over one number."""
@@ -88,12 +89,22 @@ def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
     dimension = len(facts.coordinates)
     if term.fixed_points or spec.sampling.kind != "graded" or dimension > GRID_DIMENSIONS:
         return term.fixed_points or point_count(spec, term.category)
-    counts = sorted(grid_counts(spec, facts))
-    extra = 1.75 if facts.singular_points else 1
+    counts = grid_counts(spec, facts)
+    near = _NEAR_CORNER * (facts.singular_points + 2 * (spec.enrichment.kind == "poles"))
     if term.dimension == dimension:
-        return math.prod(counts) * facts.materials * extra
-    on_grid = math.prod(counts) ** (term.dimension / dimension)
-    return (on_grid if facts.is_box else max(on_grid, point_count(spec, term.category))) * extra
+        plain = facts.is_box and facts.materials == 1
+        return math.prod(counts) * (1 if plain else facts.materials + 0.4) + near
+    if term.spans is None:
+        return point_count(spec, term.category) + near / 2
+    return math.prod(counts[axis] for axis in term.spans) + near / 4
+
+
+def _pole_features(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
+    if spec.enrichment.kind == "none":
+        return 0
+    outlines = {term.place for term in facts.terms if term.spans is None and term.dimension == 1}
+    poles = spec.enrichment.whole("count") * (facts.singular_points + 2)
+    return 4 * (poles + spec.enrichment.whole("order") * len(outlines))
 
 
 @dataclass(frozen=True)
@@ -113,7 +124,7 @@ class Size:
 
 
 def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
-    inputs = feature_count(spec, facts)
+    inputs = feature_count(spec, facts) + _pole_features(spec, facts)
     hidden = (
         [] if spec.network.kind == "linear" else [spec.network.whole("width")] * spec.network.whole("depth")
     )
@@ -140,7 +151,7 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
             * (2 * sum(layers) / _FLOPS + (inputs / 2 + 6 * sum(hidden)) * _ELEMENT)
         )
         rows += points * count
-        setup += 250 * _CALL * facts.materials + 8 * points * channels * inputs * _ELEMENT
+        setup += 250 * _CALL * facts.materials + 12 * points * channels * inputs * _ELEMENT
         forward += one + calls * _CALL
         jacobian += count * (1.5 * (one + calls * _CALL) + narrow * points * parameters * 4 * _ELEMENT)
         numbers += points * channels * (3 * inputs + 4 * sum(hidden))
@@ -162,7 +173,7 @@ def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]
         work = 2 * sizes.forward + entries * (2.4 * sizes.last_layer / rate + 10 * _ELEMENT) + 100 * _CALL
         return work, 2.5 * entries + sizes.last_layer**2
     kept = 4 * stage.optimizer["history"] if kind == "lbfgs" else 8
-    return 2.8 * sizes.forward + (30 * _CALL + kept * sizes.parameters * _ELEMENT), kept * sizes.parameters
+    return 2 * sizes.forward + (30 * _CALL + kept * sizes.parameters * _ELEMENT), kept * sizes.parameters
 
 
 def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
@@ -187,6 +198,8 @@ def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
         raise RefusedDesignError(
             f"a spectral basis needs from 2 to {MOST_MODES} modes; change degree or norm"
         )
+    if spec.enrichment.kind == "poles" and not (facts.is_plane and spec.sampling.kind == "graded"):
+        raise RefusedDesignError("poles need graded sampling, and two space coordinates that are not periodic")
     if spec.features.kind == "gaussian" and len(coordinates) > GRID_DIMENSIONS:
         raise RefusedDesignError(f"gaussian features cover at most {GRID_DIMENSIONS} coordinates")
 

@@ -30,17 +30,18 @@ def _more_features(
     spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool, unresolved: Mapping[str, float]
 ) -> AlgorithmSpec:
     dimension = len(facts.coordinates)
-    iterations = 1 if facts.linear else 6
+    iterations = 1 if facts.linear else 6 if spec.windows > 1 or dimension == 1 else 3
     spec = edited(spec, {"stages": [stage("least_squares", iterations=iterations)]})
 
     def make(factor: float) -> AlgorithmSpec:
         """With `factor` times the resolution along each coordinate."""
         edits = _more_conditions(spec, max(1, factor) ** max(1, dimension - 1))
+        edits |= {f"enrichment.{name}": value * factor**0.6 for name, value in spec.enrichment.values.items()}
         if spec.features.kind == "spectral":
-            shape = balanced_degrees(spec, facts, unresolved) if bold else degrees(spec, facts)
+            shape = balanced_degrees(spec, facts, unresolved) if bold and unresolved else degrees(spec, facts)
             for coordinate, degree in zip(facts.coordinates, shape, strict=True):
                 edits[f"stretch.{coordinate.name}"] = degree * factor / spec.features["degree"]
-        else:
+        elif "count" in spec.features.values:
             edits["features.count"] = spec.features["count"] * factor**dimension
             if "scale" in spec.features.values and bold:
                 edits["features.scale"] = spec.features["scale"] * factor**0.7

@@ -21,6 +21,7 @@ Catalogue = Mapping[str, Mapping[str, Declaration]]
 # By "slot.kind" or "slot.parameter". Whatever is not listed applies to every problem.
 _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
     "features.gaussian": lambda facts: len(facts.coordinates) <= GRID_DIMENSIONS,
+    "enrichment.poles": lambda facts: facts.is_plane,
     "sampling.initial_points": lambda facts: facts.time is not None,
     "training.windows": lambda facts: facts.can_march,
     "physical_parameters.rate": lambda facts: bool(facts.unknown_constants or facts.unknown_functions),

@@ -13,7 +13,7 @@ from agentloop.spec.editing import fits
 from agentloop.spec.identity import Change, changes, fingerprint
 
 _INHERITED_TOGETHER = (
-    ("features", "network", "stretch", "stages", "precision", "training"),
+    ("features", "enrichment", "network", "stretch", "stages", "precision", "training"),
     ("activation", "initialization"),
     ("output_transform",),
     ("constraints",),

@@ -40,6 +40,8 @@ class Families:
         families = [self.spectral, self.tanh_network]
         if self._facts.can_march:
             families.append(self.marching)
+        if self._facts.is_plane:
+            families.append(self.rational)
         if self._dimension <= GRID_DIMENSIONS:
             families.append(self.bumps)
         return [*families, self.sine_network, self.random_sines, self.deep_network]
@@ -53,7 +55,7 @@ class Families:
         }
 
     def _common(self, inner_points: float) -> dict[str, Any]:
-        on_face = min(inner_points, max(48, 2.5 * inner_points ** (1 - 1 / self._dimension)))
+        on_face = min(2 * inner_points, max(48, (2.5 if self._facts.is_box else 6) * inner_points ** (1 - 1 / self._dimension)))
         edits: dict[str, Any] = {"sampling.boundary_points": on_face, "sampling.initial_points": 2 * on_face}
         if any(term.category == "data" for term in self._facts.terms):
             # Noise must not buy a better fit with a wrong equation.
@@ -62,7 +64,7 @@ class Families:
 
     def _fixed(self, make: Callable[[float], dict[str, Any]], high: float, windows: int = 1) -> AlgorithmSpec:
         """Fixed features and a linear layer, as large as `high` or the budget allows."""
-        iterations = 1 if self._facts.linear else 6 if windows > 1 else 14 if self._dimension > 1 else 40
+        iterations = 1 if self._facts.linear else 6 if windows > 1 else 9 if self._dimension > 1 else 40
         base = AlgorithmSpec.model_validate(
             {
                 "network": "linear",
@@ -84,7 +86,7 @@ class Families:
         return edited(spec, {"stages": [solves, stage("lbfgs")] if self._steps > 1 else [solves]})
 
     def _polynomials(
-        self, wanted: Callable[[float], list[float]], high: float, windows: int = 1
+        self, wanted: Callable[[float], list[float]], high: float, windows: int = 1, **others: Any
     ) -> AlgorithmSpec:
         norm = 100 if windows > 1 or self._dimension == 1 else 3 if self._dimension <= GRID_DIMENSIONS else 1
 
@@ -92,7 +94,7 @@ class Families:
             sizes = wanted(factor)
             degree = max(1, round(max(sizes)))
             features = component("features", "spectral", degree=degree, norm=norm)
-            return {"features": features, **self._stretch(sizes, features["params"]["degree"])}
+            return {"features": features, **self._stretch(sizes, features["params"]["degree"]), **others}
 
         return self._fixed(make, high, windows)
 
@@ -105,6 +107,11 @@ class Families:
         high = 1 if self._facts.linear and self._smooth else 2
         spec = self._polynomials(lambda factor: [factor * degree for degree in wanted], high)
         return Idea(spec, 0.9 if self._smooth else 0.6, "A smooth solution suits a spectral basis.")
+
+    def rational(self) -> Idea:
+        wanted, poles = self._degrees(), component("enrichment", "poles", count=self._about(16))
+        spec = self._polynomials(lambda factor: [factor * degree for degree in wanted], 1.2, enrichment=poles)
+        return Idea(spec, 0.7 if self._smooth else 1.0, "Poles take up what corners and holes do.")
 
     def marching(self) -> Idea:
         roles = [coordinate.role for coordinate in self._facts.coordinates]
@@ -124,7 +131,7 @@ class Families:
             lambda factor: {"features": component("features", "gaussian", count=count * factor, width=width)},
             1,
         )
-        return Idea(spec, 0.3 if self._smooth else 0.9, "Local features follow shapes and corners.")
+        return Idea(spec, 0.2 if self._smooth else 0.7, "Local features follow shapes and corners.")
 
     def random_sines(self) -> Idea:
         sizes = [self._about(1.3 * frequency + 6 / self._dimension) for frequency in self._frequencies]

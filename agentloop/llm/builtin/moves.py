@@ -37,6 +37,7 @@ class Moves:
             yield from self._trained_network()
         else:
             yield from self._solver()
+            yield from self._more_features()
             yield from self._spectral() if self._seen.unresolved else self._other_features()
         yield from self._blind()
 
@@ -94,6 +95,23 @@ class Moves:
         damped = [stage("levenberg_marquardt"), stage("least_squares", iterations=3)]
         yield self._idea({"stages": damped}, 0.5, "Damped steps reach the basin where Newton's method works.")
 
+    def _more_features(self) -> Iterator[Idea]:
+        spec, last = self._spec, self._seen.stages[-1]
+        size = next((name for name in ("degree", "count") if name in spec.features.values), None)
+        if size is None:
+            return
+        saved = {}
+        if last.ended == "converged" and not spec.stages[-1].has_share and self._budget.steps is None:
+            # Solves that were not needed pay for features.
+            path = f"stages.{len(spec.stages) - 1}.optimizer.iterations"
+            saved[path] = min(float(spec.effective[path]), last.steps / spec.windows + 1)
+
+        def make(factor: float) -> AlgorithmSpec:
+            return with_enough_points(edited(spec, {**saved, f"features.{size}": spec.features[size] * factor}), self._facts)
+
+        larger = largest(make, self._fits, 1, self._rng.uniform(1.3, 2))
+        yield Idea(larger, 0.8 * min(1, 1.5 * larger.features[size] / spec.features[size] - 1.2), "More features.")
+
     def _spectral(self) -> Iterator[Idea]:
         spec, facts = self._spec, self._facts
         names = [coordinate.name for coordinate in facts.coordinates]
@@ -115,19 +133,6 @@ class Moves:
         yield Idea(
             resized({}, extremes, growth), 0.85, f"Move resolution to {by_need[0]}, the least resolved."
         )
-        evenly = largest(
-            lambda factor: with_enough_points(
-                edited(spec, self._times("features.degree", factor, factor)), facts
-            ),
-            self._fits,
-            1,
-            growth,
-        )
-        yield Idea(
-            evenly,
-            0.8 * min(1, evenly.features["degree"] / spec.features["degree"] - 0.4),
-            "Raise all degrees.",
-        )
         if facts.can_march and facts.time:
             time = facts.time.name
             coarse_in_time = by_need[0] == time or self._seen.stages[-1].ended != "converged"
@@ -140,16 +145,9 @@ class Moves:
 
     def _other_features(self) -> Iterator[Idea]:
         spec = self._spec
-        if "count" in spec.features.values:
-            more = largest(
-                lambda factor: with_enough_points(
-                    edited(spec, self._times("features.count", factor, factor)), self._facts
-                ),
-                self._fits,
-                1,
-                self._rng.uniform(1.4, 2.5),
-            )
-            yield Idea(more, 0.75, "More features.")
+        if spec.enrichment.kind == "poles":
+            more = self._times("enrichment.count", 1.2, 1.7) | self._times("enrichment.order", 1.2, 1.8)
+            yield self._idea(more, 0.6, "More poles for the corners and holes.")
         for name in sorted(spec.features.values.keys() & {"scale", "width"}):
             for low, high in ((0.6, 0.85), (1.2, 1.7)):
                 yield self._idea(

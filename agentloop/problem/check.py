@@ -11,6 +11,7 @@ from agentloop.problem.frequencies import exponents
 from agentloop.problem.lookup import Lookup
 from agentloop.problem.model import Array, Problem
 from agentloop.problem.places import Part
+from agentloop.problem.statement import Law
 from agentloop.problem.symbolic import evaluate, jets_in, symbols_in
 from agentloop.problem.task import Task
 from agentloop.problem.verification import verify_reference
@@ -26,6 +27,7 @@ class CheckReport(Record):
     warnings: tuple[str, ...]
 
 
+@np.errstate(all="ignore")
 def check(task: Task) -> CheckReport:
     statement = task.statement
     structure = list(_structure(task))
@@ -48,7 +50,7 @@ def check(task: Task) -> CheckReport:
 
 
 def out_of_table(problem: Problem, values: Mapping[Symbol, Array]) -> str | None:
-    """Say so if a solution, given by its scaled coordinates and jets at some points, leaves a table's range."""
+    """Say so if a solution, given as scaled coordinates and jets at some points, leaves a table's range."""
     coordinates = np.column_stack([values[coordinate.symbol] for coordinate in problem.coordinates])
     known = {**problem.locate(coordinates)[0].inputs, **values}
     for term in problem.terms:
@@ -81,8 +83,8 @@ def _beyond_table(expr: Expr, values: Mapping[Symbol, Array], here: Array) -> st
                 )
                 if reached.min() < knots[0] - margin or reached.max() > knots[-1] + margin:
                     return (
-                        f"{table.file_name}: {name} runs from {reached.min():g} to {reached.max():g}, but the table "
-                        f"of {table.name} covers {knots[0]:g} to {knots[-1]:g}. Extend the table."
+                        f"{table.file_name}: {name} runs from {reached.min():g} to {reached.max():g}, but "
+                        f"the table of {table.name} covers {knots[0]:g} to {knots[-1]:g}. Extend the table."
                     )
     messages = (_beyond_table(argument, values, here) for argument in expr.args if argument.has(Lookup))
     return next(filter(None, messages), None)
@@ -105,7 +107,8 @@ def _understood(task: Task) -> Iterator[str]:
         yield from (f"  {line}" for line in definitions)
     yield "Scales"
     for field, scale in task.problem.fields.items():
-        yield f"  {field} varies by about {scale.size:.3g} around {scale.offset if abs(scale.offset) > 1e-3 * scale.size else 0:.6g}"
+        level = scale.offset if abs(scale.offset) > 0.01 * scale.size else 0
+        yield f"  {field} varies by about {scale.size:.3g} around {level:.6g}"
     yield "Terms, each with the size by which it is divided"
     width = max(len(law.name) for law in statement.laws)
     for law in statement.laws:
@@ -113,7 +116,8 @@ def _understood(task: Task) -> Iterator[str]:
     if facts.materials > 1:
         yield f"Interfaces divide the region into {facts.materials} materials."
     for face in statement.singular_faces:
-        yield f"The equation is singular or degenerate on {statement.frame.plane_name(face.axis, face.position)}: the solution is regular there."
+        where = statement.frame.plane_name(face.axis, face.position)
+        yield f"The equation is singular or degenerate on {where}: the solution is regular there."
     for point in task.problem.singular_points:
         yield f"The solution is not smooth at {statement.frame.point_name(point)}."
 
@@ -167,18 +171,20 @@ def _undetermined(task: Task) -> Iterator[Finding]:
                     "nothing depends on this unknown", "Use it, or remove it."
                 ),
             )
-    if statement.unknowns and not any(law.category == "data" for law in binding) and len(statement.frame) > 1:
-        if not any(
-            law.integrands or (isinstance(law.place, Part) and len(law.place.fixed) > 1) for law in binding
-        ):
-            yield "warning", origin("unknowns").message(
-                "there are unknowns but no measurements", 'Add data = ["measured.csv"], unless a condition fixes them.'
-            )  # fmt: skip
+    # In one coordinate the count of conditions covers this.
+    if statement.unknowns and len(statement.frame) > 1 and not any(map(_is_surplus, binding)):
+        advice = 'Add data = ["measured.csv"], unless a condition fixes them.'
+        yield "warning", origin("unknowns").message("there are unknowns but no measurements", advice)
     if not task.magnitudes.is_forced:
         yield "warning", origin("conditions").message(
             "nothing drives the problem, so uniform fields solve it",
             'For an eigenfunction, fix its size: "domain" = "integral(u^2) = 1".',
         )  # fmt: skip
+
+
+def _is_surplus(law: Law) -> bool:
+    """Whether it is of a kind that can determine an unknown: a measurement, an integral or a pinned point."""
+    return not isinstance(law.place, Part) or bool(law.integrands) or len(law.place.fixed) > 1
 
 
 def _undefined(task: Task) -> Iterator[Finding]:
@@ -236,8 +242,8 @@ def _backward_in_time(task: Task) -> Iterator[Finding]:
         if growth[1] > max(5 * growth[0], 1e-3 * np.abs(fine).max(), 1):
             has_data = any(law.category == "data" for law in statement.conditions)
             yield "warning" if has_data else "error", statement.equations[0].origin.message(
-                f"ill-posed from {statement.frame.plane_name(time, -1)}: like diffusion run backwards in time, "
-                "it makes fine ripples grow without bound",
+                f"ill-posed from {statement.frame.plane_name(time, -1)}: like diffusion run backwards "
+                "in time, it makes fine ripples grow without bound",
                 "Check the sign of the highest derivative, and which end of time carries the conditions.",
             )  # fmt: skip
             return

@@ -75,26 +75,28 @@ def singular_points(statement: Statement, clashing: list[Corner]) -> Array:
         *_changes_of_kind(statement),
         *(each.position for each in clashing),
     ]
-    unique = {
-        tuple(np.nan_to_num(point, nan=2).round(9)): point for point in points if np.isfinite(point).any()
-    }
-    return np.array(list(unique.values())).reshape(-1, len(statement.frame))
+    kept: list[Array] = []
+    for point in points:
+        if np.isfinite(point).any() and not any(
+            np.allclose(point, each, atol=1e-7, equal_nan=True) for each in kept
+        ):
+            kept.append(point)
+    return np.array(kept).reshape(-1, len(statement.frame))
 
 
 def _sharp_vertices(statement: Statement) -> Iterator[Array]:
-    """Vertices around which the region spans well over a half turn, or materials meet at an angle."""
+    """Corners around which the region spans well over a half turn, or a material does not span just that."""
     region = statement.region
     angles = 2 * np.pi * (np.arange(72) + 0.5) / 72
     circle = 1e-6 * np.column_stack([np.cos(angles), np.sin(angles)])
-    for shape in dict.fromkeys([*region.solid.shapes, *region.dividers]):
-        for vertex in shape.vertices if isinstance(shape, Polygon) else []:
+    for shape, fractions in region.junctions.items():
+        crossings = region.around(shape, fractions)[:, shape.axes]
+        for vertex in [*shape.vertices, *crossings] if isinstance(shape, Polygon) else crossings:
             around = np.zeros((len(circle), len(region.frame)))
             around[:, shape.axes] = vertex + circle
-            inside = region.contains(around)
-            is_reentrant = 0.55 < inside.mean() < 1
-            if is_reentrant or (
-                inside.all() and shape in region.dividers and abs(shape.contains(around).mean() - 0.5) > 0.05
-            ):
+            inside = region.contains(around).mean()
+            is_wedge = shape in region.dividers and abs(shape.contains(around).mean() - 0.5) > 0.05
+            if 0.55 < inside < 1 or (inside == 1 and is_wedge):
                 point = np.full(len(region.frame), np.nan)
                 point[shape.axes] = vertex
                 yield point

@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from agentloop.problem.frame import Frame, Probes
+from agentloop.problem.model import Array
 from agentloop.problem.shapes import Plane
 from agentloop.problem.symbolic import evaluator, jets_in, number, partial, symbols_in
 
@@ -44,7 +45,7 @@ def regularised(
 
 def _powers(
     coefficients: Sequence[Expr], guesses: Mapping[Symbol, float], frame: Frame, axis: int, end: float
-) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+) -> Array:
     """The p with which each coefficient goes like distance^p towards a face."""
     points = np.repeat(2 * Probes()(8, len(frame))[None] - 1, 2, axis=0)
     points[..., axis] = end * (1 - _DISTANCES[:, None])
@@ -54,4 +55,5 @@ def _powers(
     magnitudes = np.abs(evaluator(coefficients, [*values, *others])(*values.values(), *generic)).max(axis=-1)
     with np.errstate(all="ignore"):
         powers = np.log(magnitudes[:, 1] / magnitudes[:, 0]) / np.log(_DISTANCES[1] / _DISTANCES[0])
-    return np.nan_to_num(powers, nan=0.0).clip(-8, 8)
+    clipped: Array = np.nan_to_num(powers, nan=0.0).clip(-8, 8)
+    return clipped

@@ -84,4 +84,5 @@ class Probes:
             ratio = (1 + ratio) ** (1 / (dimension + 1))
         steps = ratio ** -np.arange(1.0, dimension + 1)
         self.drawn += count
-        return (0.5 + np.arange(self.drawn - count + 1, self.drawn + 1)[:, None] * steps) % 1
+        points: Array = (0.5 + np.outer(np.arange(self.drawn - count, self.drawn) + 1.0, steps)) % 1
+        return points

@@ -1,4 +1,4 @@
-"""How fast things vary, in radians per scaled unit: in the given formulas, and by the equations' own rates."""
+"""How fast things vary, in radians per scaled unit: in given formulas, and by the equations' own rates."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -130,8 +130,8 @@ def exponents(
     )
     shift = 0.37 + 0.61j
     regular = np.isfinite(np.linalg.slogdet(left - shift * right).logabsdet)
-    inverses = np.linalg.eigvals(np.linalg.solve((left - shift * right)[regular], right[regular]))
-    inverses = np.take_along_axis(inverses, np.argsort(-np.abs(inverses), axis=1)[:, :degree], axis=1)
+    found = np.linalg.eigvals(np.linalg.solve((left - shift * right)[regular], right[regular]))
+    inverses = np.take_along_axis(found, np.argsort(-np.abs(found), axis=1)[:, :degree], axis=1)
     is_finite = np.abs(inverses) > 1e-15 * np.abs(inverses[:, :1])
     roots: NDArray[np.complex128] = np.where(is_finite, shift + 1 / np.where(is_finite, inverses, 1), 0)
     return roots if len(roots) else np.zeros((1, 1), dtype=complex)

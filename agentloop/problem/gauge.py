@@ -7,7 +7,7 @@ import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import Probes
-from agentloop.problem.model import Array, Jet
+from agentloop.problem.model import Array, Indices, Jet
 from agentloop.problem.places import Part
 from agentloop.problem.statement import Law, Statement
 from agentloop.problem.symbolic import evaluator, partial, symbols_in
@@ -75,9 +75,9 @@ class Gauge:
         ]
 
     def evaluate(
-        self, jets: list[Array], rows: Array | None = None, coordinates: Array | None = None
+        self, jets: list[Array], rows: Indices | None = None, coordinates: Array | None = None
     ) -> list[Array]:
-        """The residual, then its slope in each variable: at the probes, or at `coordinates` that stand for `rows`."""
+        """The residual and its slopes: at the probes, or at `coordinates` with the inputs of `rows`."""
         user = self.frame.user(self.points.coordinates if coordinates is None else coordinates)
         inputs = (values if rows is None else values[rows] for values in self.points.inputs.values())
         return self._evaluate(*np.moveaxis(user, -1, 0), *inputs, *jets, *self.guesses.values())

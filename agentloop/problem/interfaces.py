@@ -13,15 +13,17 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from agentloop.problem import limits
+from agentloop.problem import layout, limits
 from agentloop.problem.calculus import Calculus, comparisons_of_position
 from agentloop.problem.frame import TOLERANCE, Frame
 from agentloop.problem.model import Jet
 from agentloop.problem.notation import NORMAL, Diff, inside_symbol, normal_symbol, outer_symbol
 from agentloop.problem.origin import Origin
 from agentloop.problem.places import Part
+from agentloop.problem.region import Region
 from agentloop.problem.roots import sign_changes
 from agentloop.problem.shapes import Level, Plane, Shape
+from agentloop.problem.statement import Law
 from agentloop.problem.symbolic import evaluate, evaluator, jets_in, number, partial, raised, symbols_in
 
 
@@ -67,6 +69,42 @@ def _coincide(first: Shape, second: Shape) -> bool:
     return first is second
 
 
+def implied_laws(
+    region: Region,
+    calculus: Calculus,
+    fields: Sequence[str],
+    shapes: Mapping[str, Shape],
+    equations: Sequence[tuple[Expr, Origin]],
+    stated: Sequence[Law],
+) -> tuple[list[Law], list[str]]:
+    """The continuities that no stated condition overrules, and a message for each that is only a guess."""
+    laws, ambiguities = [], []
+    names, ones = {shape: name for name, shape in shapes.items()}, np.ones(len(region.frame))
+    for index, divider in enumerate(region.dividers):
+        repeated = tuple(layout.outside_of(earlier.touches) for earlier in region.dividers[:index])
+        whole = layout.confined(Part(region, -ones, ones, "interface", (divider,), repeated))
+        interface, plane = Interface(whole, calculus, fields), whole.plane
+        if (interface.points.material == interface.points.outer_material).all():
+            continue
+        label = (
+            region.frame.plane_name(plane.axis, plane.position) if plane else names.get(divider, "interface")
+        )
+        for continuity, part in interface.remaining(interface.continuities(equations), stated):
+            if continuity.is_ambiguous:
+                field = continuity.fields[0]
+                problem = f"a coefficient of the highest derivative jumps at {label}, which is ambiguous"
+                advice = (
+                    f'Say what holds there: "{label}" = ["jump({field}) = 0", "jump(k*{field}_n) = 0"], '
+                    f"or write the equation with diff(k*{field}_x, x)."
+                )
+                ambiguities.append(continuity.origin.message(problem, advice))
+            name = f"{label.replace(' ', '')}:{continuity.name}"
+            text = f"{continuity.name} is continuous across {label} (implied)"
+            jump = calculus.outer(continuity.quantity) - continuity.quantity
+            laws.append(Law(name, "interface", text, continuity.origin, part, jump))
+    return laws, ambiguities
+
+
 @dataclass(frozen=True)
 class Continuity:
     """A quantity that has no jump, unless a stated condition takes its place."""
@@ -94,7 +132,29 @@ class Interface:
                 found.setdefault(continuity.quantity, continuity)
         return sorted(found.values(), key=lambda continuity: continuity.order)
 
-    def replaced_by(self, stated: Expr, remaining: Sequence[Continuity]) -> Continuity | None:
+    def remaining(
+        self, continuities: Sequence[Continuity], stated: Sequence[Law]
+    ) -> Iterator[tuple[Continuity, Part]]:
+        """Each continuity with the part of the interface on which nothing overrules it."""
+        overruled: dict[Continuity, list[Part]] = {continuity: [] for continuity in continuities}
+        for law in stated:
+            place = law.place
+            if law.category == "interface" and isinstance(place, Part) and self._overlaps(place):
+                left = [continuity for continuity, places in overruled.items() if place not in places]
+                if replaced := self._replaced_by(law.residual, left):
+                    overruled[replaced].append(place)
+        for continuity, places in overruled.items():
+            filters = (*self.part.filters, *(layout.outside_of(place.holds) for place in places))
+            part = replace(self.part, filters=filters) if places else self.part
+            if part.pieces:
+                yield continuity, part
+
+    def _overlaps(self, place: Part) -> bool:
+        return place.dimension == self.part.dimension and bool(
+            self.part.holds(place.probe(64).coordinates).any()
+        )
+
+    def _replaced_by(self, stated: Expr, remaining: Sequence[Continuity]) -> Continuity | None:
         """Which continuity a stated condition overrules.
 
         One on both sides overrules the continuity of the same order. One on a single side is a support, and

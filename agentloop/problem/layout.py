@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import sympy
@@ -11,7 +10,7 @@ from agentloop.problem.facts import Role
 from agentloop.problem.frame import TOLERANCE, Frame, Mask
 from agentloop.problem.model import Array, Coordinate, Scale
 from agentloop.problem.origin import Origin, did_you_mean
-from agentloop.problem.places import Part
+from agentloop.problem.places import Part, Side
 from agentloop.problem.region import Region, Test
 from agentloop.problem.scope import Scope
 from agentloop.problem.shapes import Ball, Combination, Plane, Polygon, Shape
@@ -177,7 +176,7 @@ def outside_of(test: Test) -> Test:
 
 def surface_of(address: Address, frame: Frame, shapes: Mapping[str, Shape], two_sided: bool) -> Shape | None:
     """The surface that an address names; a line, a point or a part of the inside has none."""
-    if address.base in shapes:
+    if address.base and address.base in shapes:
         return shapes[address.base]
     across = [axis for axis in address.fixed if axis in frame.space]
     if not across and two_sided and frame.time in address.fixed and frame.time is not None:
@@ -191,7 +190,7 @@ def surface_of(address: Address, frame: Frame, shapes: Mapping[str, Shape], two_
 def part_at(
     address: Address,
     region: Region,
-    side: Literal["within", "boundary", "interface"],
+    side: Side,
     shapes: Sequence[Shape] = (),
     filters: Sequence[Test] = (),
 ) -> Part:

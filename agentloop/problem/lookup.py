@@ -19,7 +19,7 @@ _HERMITE = {(0, 0): (1, 0, -3, 2), (0, 1): (0, 1, -2, 1), (1, 0): (0, 0, 3, -2),
 
 
 class Table:
-    """A monotone cubic (Fritsch and Butland's slopes) along each argument, continued straight past the ends."""
+    """A monotone cubic (Fritsch and Butland) along each argument, continued straight past the ends."""
 
     def __init__(self, name: str, arguments: Sequence[str], file_name: str, text: str) -> None:
         from scipy.interpolate import PchipInterpolator  # Slow to import, and few tasks need it.
@@ -51,7 +51,7 @@ class Table:
             _basis(knots, np.asarray(argument, dtype=float), order)
             for knots, argument, order in zip(self.knots, arguments, orders, strict=True)
         ]
-        total = 0.0
+        total: Any = 0.0
         for combination in itertools.product(*bases):
             data_orders, indices, weights = zip(*combination, strict=True)
             total = total + self.data[data_orders][indices] * math.prod(weights)

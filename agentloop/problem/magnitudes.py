@@ -76,7 +76,7 @@ class Magnitudes:
         fastest = np.maximum(
             fastest, self._rates(np.maximum(fastest, self.state.wavenumbers), fastest=True)[1]
         )
-        return rounded(np.maximum(fastest, np.where(self.frame.periodic, np.pi, np.pi / 2)))
+        return rounded(np.maximum(fastest, self._or_free(np.zeros(len(self.frame)))))
 
     def size_of(self, law: Law) -> float:
         """The law's largest typical term."""
@@ -92,12 +92,12 @@ class Magnitudes:
         return max(terms, default=0.0) or float(np.abs(gauge.forcing(self.state)).max()) or 1.0
 
     def unknown_size(self, unknown: Unknown) -> float:
-        """The guess, for a coefficient. For a source or a level, the change that matters as much as the fields."""
+        """The guess, for a coefficient; for a source or a level, the change that rivals the fields."""
         sizes, is_coefficient = [], False
         for gauge in self.equations + self.conditions:
             if unknown.symbol in gauge.guesses:
                 slope = gauge.slopes[gauge.variables.index(unknown.symbol)]
-                is_coefficient |= slope.has(*gauge.variables)
+                is_coefficient |= slope.has(*(jet.symbol for jet in gauge.jets))
                 gain, terms = gauge.gains(self.state)[unknown.symbol], gauge.terms(self.state).values()
                 sizes += [max(terms) / gain] if gain and any(terms) else []
         if unknown.positive or (is_coefficient and unknown.guess):
@@ -110,7 +110,7 @@ class Magnitudes:
         return not gauge.slopes[0].has(gauge.variables[0])
 
     def _given_range(self, field: str) -> tuple[float, float]:
-        """Of the values that conditions and data give; failing those, the level at which the laws are at rest."""
+        """Of the values that conditions and data give; or else the level at which the laws are at rest."""
         own = [gauge for gauge in self.conditions if gauge.fields == [field]]
         giving = [gauge for gauge in own if self._gives_values(gauge)]
         if len(given := self._levels(giving, field)):
@@ -153,14 +153,13 @@ class Magnitudes:
         return values[np.isfinite(values)]
 
     def _owned_equations(self) -> dict[str, list[Gauge]]:
-        """For each field, the equations that hold its highest derivative, counting time first."""
+        """For each field, the equations that hold its highest derivative: in time first, then unmixed."""
         time = self.frame.time
 
-        def rank(gauge: Gauge, field: str) -> tuple[int, int]:
-            jets = (jet for jet in gauge.jets if jet.function == field)
-            return max(
-                ((0 if time is None else jet.orders[time], sum(jet.orders)) for jet in jets), default=(-1, 0)
-            )
+        def rank(gauge: Gauge, field: str) -> tuple[int, ...]:
+            orders = (jet.orders for jet in gauge.jets if jet.function == field)
+            ranks = ((0 if time is None else each[time], sum(each), max(each)) for each in orders)
+            return max(ranks, default=(-1, 0, 0))
 
         best = {field: max(rank(gauge, field) for gauge in self.equations) for field in self.fields}
         owned = {
@@ -171,15 +170,15 @@ class Magnitudes:
             ]
             for field in self.fields
         }
-        taken = [gauge for field in self.fields if best[field] > (0, 0) for gauge in owned[field]]
+        taken = [gauge for field in self.fields if any(best[field]) for gauge in owned[field]]
         for field in self.fields:
-            if best[field] == (0, 0):
+            if not any(best[field]):
                 owned[field] = [gauge for gauge in owned[field] if gauge not in taken] or owned[field]
         return owned
 
     def _lowest_mode(self, field: str) -> Array:
-        """Each end that holds the field adds a quarter wave; a leaky end, with a Biot number below one, less."""
-        ends = np.zeros((len(self.frame), 2))
+        """Each end that holds the field adds a quarter wave; a leaky one (a small Biot number) less."""
+        ends, supports = np.zeros((len(self.frame), 2)), np.zeros(len(self.frame))
         for gauge in self.conditions:
             if gauge.fields != [field] or not (part := gauge.part) or not part.shapes or len(part.fixed) > 1:
                 continue
@@ -190,10 +189,13 @@ class Magnitudes:
             )
             held = sum(size for jet, size in terms.items() if not any(jet.orders))
             firmness = np.sqrt(held / sum(terms.values())) if held else 0.0
+            if part.plane and part.side == "interface":
+                supports[part.plane.axis] += 2 * firmness
+                continue
             sides = [int(part.plane.position > 0)] if part.plane else [0, 1]
             index = np.ix_(part.shapes[0].axes, sides)
             ends[index] = np.maximum(ends[index], firmness)
-        lowest: Array = QUARTER_WAVE * ends.sum(axis=1)
+        lowest: Array = QUARTER_WAVE * (ends.sum(axis=1) + supports)
         if self.frame.time is not None:
             lowest[self.frame.time] = QUARTER_WAVE
         return lowest
@@ -236,7 +238,7 @@ class Magnitudes:
 
     def _size(self, field: str, spread: float) -> float:
         own = max((self._size_in_equation(gauge, field) for gauge in self._owned[field]), default=0.0)
-        # An equation that is no field's own, such as continuity, is a constraint: it caps what the others ask.
+        # An equation that is no field's own, such as continuity, caps what the others ask.
         constraints = [
             self._size_in_equation(gauge, field)
             for gauge in self.equations
@@ -258,13 +260,18 @@ class Magnitudes:
         forcing, lowest = gauge.forcing(self.state), self._lowest[field]
         # In a system a field's stiffness may come through the others, and shows only as a frequency.
         slowest = np.maximum(lowest, self._oscillation if len(gauge.fields) > 1 else 0)
-        others = [size for jet, size in gauge.terms(self.state).items() if jet.function != field]
+        others = [
+            (size, jet.orders) for jet, size in gauge.terms(self.state).items() if jet.function != field
+        ]
+        coupling, orders = max(others, default=(0.0, ()))
+        # A field driven by another's slope varies along that coordinate as the other does.
+        driven = np.maximum(np.maximum(lowest, self._found), self.state.wavenumbers * np.sign(orders or 0))
         peak, mean = float(np.abs(forcing).max()), abs(float(forcing.mean()))
         return max(
             self._balance(gauge, field, peak, np.maximum(slowest, self._sources[gauge].typical)),
             # The mean of an oscillating source is the sampling's error, not a source.
             self._balance(gauge, field, mean if mean > 0.3 * np.abs(forcing).mean() else 0.0, slowest),
-            self._balance(gauge, field, max(others, default=0.0), np.maximum(lowest, self._found)),
+            self._balance(gauge, field, coupling, driven),
         )
 
     def _size_in_condition(self, gauge: Gauge, field: str) -> float:
@@ -272,8 +279,12 @@ class Magnitudes:
         if all(sum(jet.orders) <= 1 for jet in gauge.jets):
             # A flux into a body that barely leaks piles up: the depth that it fills counts twice.
             wavenumbers = np.minimum(wavenumbers, wavenumbers**2 / QUARTER_WAVE)
-        wavenumbers = np.where(wavenumbers > 0, wavenumbers, QUARTER_WAVE)
+        wavenumbers = self._or_free(wavenumbers)
         return self._balance(gauge, field, float(np.abs(gauge.forcing(self.state)).max()), wavenumbers)
+
+    def _or_free(self, wavenumbers: Array) -> Array:
+        """Where nothing holds a field, its lowest mode that is not uniform."""
+        return np.where(wavenumbers > 0, wavenumbers, np.where(self.frame.periodic, np.pi, np.pi / 2))
 
     def _size_by_association(self, field: str) -> float:
         """For a field that nothing drives in its own equations: the size at which it matters in any law."""
@@ -295,7 +306,7 @@ class Magnitudes:
 
         tiny = 1e-40
         if not response(1.0) and not response(tiny):
-            floored = np.maximum(wavenumbers, QUARTER_WAVE)
+            floored = self._or_free(wavenumbers)
             return self._balance(gauge, field, forcing, floored) if (floored != wavenumbers).any() else 0.0
         linear = min(forcing * tiny / (response(tiny) or 1e-300), 1 / tiny)
         if linear < 1 / tiny and 0 < response(linear) <= forcing * (1 + 1e-9):

@@ -77,8 +77,9 @@ def _noise(rows: Rows, name: str, origin: Origin, file: str) -> Array | None:
     if np.isnan(noise).all():
         return None
     if not (noise > 0).all():
+        line = rows.lines[present][(noise > 0).argmin()]
         raise origin.error(
-            f"sigma({name}) is empty or not positive on line {rows.lines[present][(noise > 0).argmin()]} of {file}",
+            f"sigma({name}) is empty or not positive on line {line} of {file}",
             "Give every measurement a standard deviation, or leave the column out.",
         )
     return noise

@@ -9,11 +9,12 @@ import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import TOLERANCE, Mask, Probes
-from agentloop.problem.model import Array, Draw, Points
+from agentloop.problem.model import Array, Draw, Indices, Points
 from agentloop.problem.notation import normal_symbol, outer_symbol
 from agentloop.problem.region import Region, Test
 from agentloop.problem.shapes import Plane, Shape
 
+Side = Literal["within", "boundary", "interface"]
 Window = tuple[float, float]
 ALL_TIMES = (-1.0, 1.0)
 _PROBES = 1024
@@ -62,12 +63,12 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The points between `low` and `high` that pass the filters and, if there are shapes, lie on one of them."""
+    """The points between `low` and `high` that pass the filters and lie on one of the shapes, if any."""
 
     region: Region
     low: Array
     high: Array
-    side: Literal["within", "boundary", "interface"] = "within"
+    side: Side = "within"
     shapes: tuple[Shape, ...] = ()
     filters: tuple[Test, ...] = ()
     avoided: tuple[Plane, ...] = ()
@@ -212,7 +213,7 @@ class Part:
         return points
 
     def _passes(self, points: Array) -> Mask:
-        passes: Mask = ((points >= self.low - TOLERANCE) & (points <= self.high + TOLERANCE)).all(axis=1)
+        passes: Mask = np.all((points >= self.low - TOLERANCE) & (points <= self.high + TOLERANCE), axis=1)
         for test in self.filters:
             passes &= test(points)
         return passes
@@ -292,9 +293,10 @@ def _narrowed(piece: Piece, time: int | None, window: Window) -> Piece | None:
     return None if is_empty else replace(piece, low=low, high=high)
 
 
-def _allocate(count: int, measures: Array) -> np.ndarray[tuple[int], np.dtype[np.int_]]:
+def _allocate(count: int, measures: Array) -> Indices:
     """Share the points out by measure, except that a small piece is raised towards an even share."""
     if not len(measures):
         return np.zeros(0, dtype=int)
     weights = np.maximum(measures / measures.sum(), 0.5 / len(measures))
-    return np.diff(np.round(count * np.cumsum(weights) / weights.sum()), prepend=0).astype(int)
+    ends: Indices = np.round(count * np.cumsum(weights) / weights.sum()).astype(np.intp)
+    return np.diff(ends, prepend=0)

@@ -8,6 +8,7 @@ import numpy as np
 from agentloop.problem.frame import TOLERANCE, Probes
 from agentloop.problem.model import Array, Draw, Points
 from agentloop.problem.places import ALL_TIMES, Part, Piece, Window
+from agentloop.problem.region import Region
 from agentloop.problem.shapes import Ball, Polygon
 
 _MOST_NODES = 128
@@ -62,7 +63,7 @@ def _rules(part: Part, count: int) -> list[Rule]:
         axes = [axis for axis in piece.free if axis in frame.space]
         dimension = len(axes) + (len(piece.shape.axes) - 1 if piece.shape else 0)
         per_axis = max(round(count ** (1 / max(dimension, 1))), 12 if dimension <= 2 else 2)
-        nodes, weights = _surface_rule(piece, frame.sizes, per_axis)
+        nodes, weights = _surface_rule(piece, part.region, per_axis)
         for index, axis in enumerate(axes):
             known = [each for each in frame.space if each not in axes[index:]]
             nodes, weights = _extended(part, nodes, weights, axis, known, per_axis)
@@ -71,22 +72,22 @@ def _rules(part: Part, count: int) -> list[Rule]:
     return rules
 
 
-def _surface_rule(piece: Piece, sizes: Array, per_axis: int) -> tuple[Array, Array]:
+def _surface_rule(piece: Piece, region: Region, per_axis: int) -> tuple[Array, Array]:
     """A rule over the piece's own surface, if it has one, with the other coordinates at their middle."""
-    shape, middle = piece.shape, (piece.low + piece.high) / 2
+    shape, middle, sizes = piece.shape, (piece.low + piece.high) / 2, region.frame.sizes
     if isinstance(shape, Polygon):
         ends = np.concatenate([[0], np.cumsum(shape.lengths)]) / shape.area
-        arc, weights = _gauss(ends, per_axis, curved=False)
+        arc, weights = _gauss(np.union1d(ends, region.junctions[shape]), per_axis, curved=False)
         stretch = np.linalg.norm(shape.edges * sizes[shape.axes], axis=1) / shape.lengths * shape.area
         unit, weights = arc[:, None], weights * stretch[np.searchsorted(ends, arc) - 1]
     elif isinstance(shape, Ball):
-        count = max(per_axis ** (len(shape.axes) - 1), 2)
-        unit = (
-            (np.arange(count)[:, None] + 0.5) / count
-            if shape.freedom == 1
-            else Probes()(count, shape.freedom)
-        )
-        weights = np.full(count, Ball(shape.axes, shape.center, shape.radii * sizes[shape.axes]).area / count)
+        if shape in region.junctions:
+            arc, weights = _gauss(np.union1d([0, 1], region.junctions[shape]), per_axis, curved=False)
+            unit = arc[:, None]
+        else:
+            count = max(per_axis ** (len(shape.axes) - 1), 2)
+            unit, weights = Probes()(count, shape.freedom), np.full(count, 1 / count)
+        weights = weights * Ball(shape.axes, shape.center, shape.radii * sizes[shape.axes]).area
     else:
         return middle[None], np.ones(1)
     nodes = np.tile(middle, (len(unit), 1))
@@ -102,9 +103,16 @@ def _extended(
     shapes = [*region.solid.shapes, *region.dividers]
     curved = any(isinstance(shape, Ball) and set(shape.axes) - {axis, *known} for shape in shapes)
     low, high = part.low[axis], part.high[axis]
+    corners = [
+        region.around(outline, fractions)[:, axis]
+        for outline, fractions in region.junctions.items()
+        if axis in outline.axes and not set(outline.axes) & set(known)
+    ]
     lines, line_weights = [], []
     for node, weight in zip(nodes, weights, strict=True):
-        cuts = np.concatenate([[low, high], *(shape.crossings(axis, node, known) for shape in shapes)])
+        cuts = np.concatenate(
+            [[low, high], *corners, *(shape.crossings(axis, node, known) for shape in shapes)]
+        )
         positions, along = _gauss(np.unique(np.clip(cuts, low, high)), per_axis, curved=curved)
         lines.append(np.tile(node, (len(positions), 1)))
         lines[-1][:, axis] = positions

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import sympy
@@ -14,12 +13,12 @@ from agentloop.problem.calculus import Calculus, comparisons_of_position, has_no
 from agentloop.problem.degeneracy import regularised
 from agentloop.problem.document import parse_document
 from agentloop.problem.facts import Category
-from agentloop.problem.interfaces import Interface, distinct, dividers_of
+from agentloop.problem.interfaces import distinct, dividers_of, implied_laws
 from agentloop.problem.layout import Address
 from agentloop.problem.measurements import read_measurements
 from agentloop.problem.notation import NORMAL, Diff, Inner, Integral, Outer, inside_symbol
 from agentloop.problem.origin import Origin
-from agentloop.problem.places import Part
+from agentloop.problem.places import Part, Side
 from agentloop.problem.quadrature import Quadrature
 from agentloop.problem.region import Region
 from agentloop.problem.scope import Scope
@@ -27,8 +26,6 @@ from agentloop.problem.shapes import Plane, Shape
 from agentloop.problem.source import TaskSource
 from agentloop.problem.statement import Law, Statement, Unknown
 from agentloop.problem.symbolic import jets_in, number
-
-Side = Literal["within", "boundary", "interface"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,6 @@ def read_statement(source: TaskSource) -> Statement:
 class _Reading:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.fields = scope, tuple(scope.document.fields)
-        self.errors: list[str] = []
         self.warnings: list[str] = []
         self.unknowns = tuple(map(self._unknown, scope.document.unknowns))
         self.equations = [
@@ -99,13 +95,17 @@ class _Reading:
             entry: self._part(entry, interior) for entry in self.entries if entry.address.base != "boundary"
         }
         named = [part for entry, part in parts.items() if entry.side == "boundary" and entry.is_lasting]
-        stated = []
+        stated: list[Law] = []
         for entry in self.entries:
             stated += (
                 self._laws(entry, parts[entry]) if entry in parts else self._on_rest(entry, named, singular)
             )
         measurements = read_measurements(self.scope, self.calculus, self.region)
-        laws = _named_apart([*equations, *stated, *self._implied(stated), *measurements])
+        written = [(equation.expr, equation.origin) for equation in self.equations]
+        implied, ambiguities = implied_laws(
+            self.region, self.calculus, self.fields, self.shapes, written, stated
+        )
+        laws = _named_apart([*equations, *stated, *implied, *measurements])
         return Statement(
             self.scope,
             self.calculus,
@@ -116,7 +116,7 @@ class _Reading:
             self.unknowns,
             laws[: len(equations)],
             laws[len(equations) :],
-            tuple(self.errors),
+            tuple(ambiguities),
             tuple(self.warnings),
         )
 
@@ -155,9 +155,7 @@ class _Reading:
             test: Symbol(f":test{index}", real=True) for index, test in enumerate(dict.fromkeys(tests))
         }
         indicators = {symbol: layout.test_of(test, frame) for test, symbol in comparisons.items()}
-        indicators |= {
-            inside_symbol(name): shape.contains for name, shape in self.shapes.items() if self._tests(name)
-        }
+        indicators |= {inside_symbol(name): shape.contains for name, shape in self.shapes.items()}
         boxes = [layout.limits_of(entry.address, frame)[:2] for entry in self.entries]
         marks = tuple((axis, float(end)) for box in boxes for ends in box for axis, end in enumerate(ends))
         region = Region(frame, layout.read_solid(self.scope, self.shapes), indicators, marks=marks)
@@ -166,12 +164,6 @@ class _Reading:
                 "the region is empty", "Its shapes must overlap the ranges in [domain]."
             )
         return Calculus(frame, self.scope.arguments, comparisons, tuple(indicators)), region
-
-    def _tests(self, shape: str) -> bool:
-        """Whether any `where` outside the reference may ask about the shape."""
-        relations = [*self.equations, *(relation for entry in self.entries for relation in entry.relations)]
-        exprs = [*self.scope.values.values(), *(relation.expr for relation in relations)]
-        return any(expr.has(inside_symbol(shape)) for expr in exprs)
 
     def _expanded_equation(self, equation: _Relation) -> Expr:
         origin, expanded = equation.origin, self.calculus.expand(equation.expr, equation.origin)
@@ -187,7 +179,7 @@ class _Reading:
             if any(jets_in(test) or test.has(*guessed) for test in node.atoms(sympy.Rel)):
                 self.warnings.append(origin.message(
                     "a derivative of a where() whose test depends on the solution",
-                    "This is right only if its two branches meet without a jump. If they do not, blend them with tanh.",
+                    "That is right only if the branches meet without a jump; if not, blend them with tanh.",
                 ))  # fmt: skip
                 break
         return expanded
@@ -352,7 +344,7 @@ class _Reading:
             or has_normal(rest, self.frame)
             or rest.has(*varying, *self.calculus.indicators)
         ):
-            advice = "Beside an integral may stand constants, unknown constants, time, parameters and other integrals."
+            advice = "Beside an integral may stand only constants, time, parameters and other integrals."
             raise origin.error("an integral mixed with values at single points", advice)
         return rest, {symbol: integral.args[0] for integral, symbol in symbols.items()}
 
@@ -369,54 +361,6 @@ class _Reading:
             if relation.expr.has(Outer) or (points.material != points.outer_material).any():
                 return "interface"
         return "boundary" if part.shapes or part.fixed else "equation"
-
-    def _implied(self, stated: Sequence[Law]) -> Iterator[Law]:
-        dividers, ones = self.region.dividers, np.ones(len(self.frame))
-        names = {shape: name for name, shape in self.shapes.items()}
-        for index, divider in enumerate(dividers):
-            repeated = tuple(layout.outside_of(earlier.touches) for earlier in dividers[:index])
-            whole = layout.confined(Part(self.region, -ones, ones, "interface", (divider,), repeated))
-            if not whole.pieces:
-                continue
-            interface = Interface(whole, self.calculus, self.fields)
-            if (interface.points.material == interface.points.outer_material).all():
-                continue
-            plane = whole.plane
-            label = (
-                self.frame.plane_name(plane.axis, plane.position)
-                if plane
-                else names.get(divider, "interface")
-            )
-            continuities = interface.continuities([(each.expr, each.origin) for each in self.equations])
-            overruled: dict[int, list[Part]] = {position: [] for position in range(len(continuities))}
-            for law in stated:
-                place = law.place
-                if law.category != "interface" or not isinstance(place, Part):
-                    continue
-                if whole.holds(place.probe(16).coordinates).any():
-                    remaining = [each for at, each in enumerate(continuities) if place not in overruled[at]]
-                    if replaced := interface.replaced_by(law.residual, remaining):
-                        overruled[continuities.index(replaced)].append(place)
-            for continuity, places in zip(continuities, overruled.values(), strict=True):
-                others = (*repeated, *(layout.outside_of(place.holds) for place in places))
-                part = replace(whole, filters=others) if places else whole
-                if not part.pieces:
-                    continue
-                if continuity.is_ambiguous:
-                    field = continuity.fields[0]
-                    self.errors.append(continuity.origin.message(
-                        f"a coefficient of the highest derivative jumps at {label}, which is ambiguous",
-                        f'Say what holds there, as in "{label}" = ["jump({field}) = 0", "jump(k*{field}_n) = 0"], '
-                        f"or write the equation with diff(k*{field}_x, x).",
-                    ))  # fmt: skip
-                yield Law(
-                    f"{''.join(label.split())}:{continuity.name}",
-                    "interface",
-                    f"{continuity.name} is continuous across {label} (implied)",
-                    continuity.origin,
-                    part,
-                    self.calculus.outer(continuity.quantity) - continuity.quantity,
-                )
 
 
 def _named_apart(laws: Sequence[Law]) -> tuple[Law, ...]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr, Symbol
 
-from agentloop.problem.layout import read_shapes
 from agentloop.problem.model import Array
-from agentloop.problem.notation import inside_symbol
+from agentloop.problem.notation import Integral
 from agentloop.problem.origin import did_you_mean
 from agentloop.problem.statement import Statement
 from agentloop.problem.symbolic import evaluate, number, symbols_in
@@ -47,10 +46,7 @@ class Reference:
 
     def inputs(self, points: Array, nudged: Array) -> dict[Symbol, Array]:
         """What the formulas may ask of a point."""
-        statement = self.statement
-        shapes = read_shapes(statement.scope, statement.frame)
-        inside = {inside_symbol(name): shape.contains(nudged).astype(float) for name, shape in shapes.items()}
-        return statement.frame.values(points) | statement.region.inputs(nudged) | inside
+        return self.statement.frame.values(points) | self.statement.region.inputs(nudged)
 
     def _points(self, grid: int | None) -> Array:
         region, dimension = self.statement.region, len(self.statement.frame)
@@ -79,15 +75,15 @@ def read_reference(statement: Statement) -> Reference | None:
             )
         written[names[spelled(key)]] = origin
     constants = {name: scope.constant(origin) for name, origin in written.items() if name not in functions}
-    allowed = {*frame.symbols, *statement.region.indicators, *map(inside_symbol, scope.document.shapes)}
+    allowed = {*frame.symbols, *statement.region.indicators}
     allowed |= {statement.value_of(field) for field in statement.fields if rows and field in rows[1]}
     formulas = {}
     for name in (name for name in functions if name in written):
         formula = statement.calculus.expand(scope.expression(written[name]), written[name])
         formulas[name] = formula.xreplace({scope[each]: number(value) for each, value in constants.items()})
-        if not set(symbols_in(formulas[name])) <= allowed:
+        if formula.has(Integral) or not set(symbols_in(formulas[name])) <= allowed:
             advice = "Write it with coordinates, constants and the values that the reference gives before it."
-            raise written[name].error("a reference that depends on what is not known", advice)
+            raise written[name].error("a reference that is not an explicit formula", advice)
         allowed |= {statement.value_of(name)} if name in statement.fields else set()
     return Reference(statement, constants, formulas, rows)
 

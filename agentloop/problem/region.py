@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import TOLERANCE, Frame, Mask, Probes
 from agentloop.problem.model import Array, Indices, Points
-from agentloop.problem.shapes import Combination, Shape
+from agentloop.problem.roots import sign_changes
+from agentloop.problem.shapes import Combination, Plane, Shape
 
 Test = Callable[[Array], Mask]
 NUDGE = 1e-9
@@ -23,7 +24,7 @@ class Region:
     frame: Frame
     solid: Combination
     indicators: Mapping[Symbol, Test] = field(default_factory=dict)
-    """What `where` asks of a position. Points carry the answers, so that each knows its side of an interface."""
+    """What `where` asks of a position. Points carry the answers, and so know their side of a jump."""
     dividers: tuple[Shape, ...] = ()
     marks: tuple[tuple[int, float], ...] = ()
     """Axes and positions at which places begin or end."""
@@ -77,6 +78,33 @@ class Region:
             crossings = [shape.crossings(axis, center) for shape in shapes]
             cuts.append(np.unique(np.clip(np.concatenate([[-1.0, 1.0], marks, *crossings]), -1, 1)))
         return cuts
+
+    @cached_property
+    def junctions(self) -> dict[Shape, Array]:
+        """For each outline in a plane, how far around it another surface crosses it, from zero to one."""
+        shapes = list(dict.fromkeys([*self.solid.shapes, *self.dividers]))
+        ends = [*self.marks, *((axis, end) for axis in self.frame.space for end in (-1.0, 1.0))]
+        planes = [Plane(*end) for end in dict.fromkeys(ends)]
+        planes += [
+            shape for shape in shapes if isinstance(shape, Plane) and (shape.axis, shape.position) not in ends
+        ]
+        shapes = [shape for shape in shapes if not isinstance(shape, Plane)]
+
+        def parity(shape: Shape, around: Array) -> Array:
+            points = self.around(shape, around)
+            points -= NUDGE * shape.normal(points)
+            inside = [other.contains(points) for other in (*planes, *shapes) if other is not shape]
+            signs: Array = np.sum(inside, axis=0) % 2 - 0.5
+            return signs
+
+        grid = np.linspace(0, 1, 1025)
+        outlines = [shape for shape in shapes if len(shape.axes) == 2 and shape.freedom == 1]
+        return {shape: sign_changes(partial(parity, shape), grid) for shape in outlines}
+
+    def around(self, outline: Shape, fractions: Array) -> Array:
+        points = np.zeros((len(fractions), len(self.frame)))
+        points[:, outline.axes] = outline.spread(points, fractions[:, None])
+        return points
 
     def stratified(self, unit: Array, low: Array, high: Array) -> Array:
         """Points of a box that fall equally often between any two cuts, so that none misses a thin layer."""

@@ -1,4 +1,4 @@
-"""Solids and their surfaces, in scaled coordinates. Each extends along the coordinates that it does not use."""
+"""Solids and their surfaces, in scaled coordinates. Each extends along those that it does not use."""
 
 import math
 from abc import ABC, abstractmethod

@@ -127,8 +127,8 @@ def _constant(node: sympy.Basic) -> Any:
 def evaluator(exprs: Sequence[Expr], symbols: Sequence[Symbol]) -> Callable[..., list[Array]]:
     """A function of one array per symbol that gives each expression's values, in the arrays' joint shape.
 
-    The expressions become a list of NumPy calls, each shared subexpression once. No source code is generated,
-    so no name can become code and no constant loses digits in print. Undefined values are NaN, without warning.
+    The expressions become a list of NumPy calls, each shared subexpression once. No source code is
+    generated, so no name can become code and no constant loses digits in print. Undefined values are NaN.
     """
     slots: dict[sympy.Basic, int] = {symbol: slot for slot, symbol in enumerate(symbols)}
     steps: list[tuple[Callable[..., Any], list[int]]] = []

@@ -43,7 +43,7 @@ def read_table(file_name: str, text: str, required: Sequence[str], optional: Seq
 
 
 def _label(text: str) -> str:
-    return spelled("".join(text.split()).strip('"').lstrip("#"))
+    return spelled("".join(text.split()).strip('"'))
 
 
 def _find_columns(cells: Sequence[str], names: Sequence[str]) -> dict[str, list[int]]:
@@ -111,6 +111,7 @@ class _Reader:
         """Find the first line that names every required column, and the separator with which it does."""
         nearest: tuple[int, str, Sequence[str]] = (-1, "", self.required)
         for line, text in enumerate(itertools.islice(self.lines, _HEADER_SEARCH_LINES), start=1):
+            text = text.lstrip("#").lstrip(" ")
             for delimiter in ";\t,| " if text.strip() else "":
                 cells = next(csv.reader([text.rstrip()], delimiter=delimiter, skipinitialspace=True))
                 found = _find_columns(cells, self.names)

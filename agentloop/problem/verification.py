@@ -37,9 +37,10 @@ def verify_reference(task: Task) -> Iterator[Finding]:
         is_finite = np.isfinite(residual)
         miss = float(np.abs(residual[is_finite]).mean()) if is_finite.mean() > 0.5 else 0.0
         is_plain = law.category == "equation" or law.place.dimension == 0
+        subject = "this" if law.origin.text in law.text else law.name
         if miss > _WRONG:
             yield "error" if is_plain or miss > _WRONG_ON_A_CONDITION else "warning", law.origin.message(
-                f"the reference misses {'this' if law.origin.text in law.text else law.name} by {miss:.2g} of its size",
+                f"the reference misses {subject} by {miss:.2g} of its size",
                 "One of the two has a mistake: compare their signs and constants.",
             )  # fmt: skip
 

@@ -42,6 +42,7 @@ def term(name, category, text):
         text=text,
         place=0,
         dimension=1,
+        spans=(0,),
         fixed_points=None,
         channels=3,
         can_be_exact=category != "equation",

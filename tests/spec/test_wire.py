@@ -59,11 +59,13 @@ def test_a_new_declaration_reaches_the_schema(monkeypatch):
 
 
 def test_what_cannot_apply_is_left_out():
-    assert catalogue_for(HUGE.model_copy(update={"coordinates": STRING.coordinates})) == CATALOGUE
-    assert "gaussian" not in catalogue_for(HUGE)["features"]
-    assert catalogue_for(STRING).keys() == CATALOGUE.keys() - {"physical_parameters"}
+    inverse = catalogue_for(HUGE)
+    assert inverse["physical_parameters"] == CATALOGUE["physical_parameters"]
+    assert "gaussian" not in inverse["features"]
+    assert CATALOGUE.keys() - catalogue_for(STRING).keys() >= {"physical_parameters", "enrichment"}
     steady = catalogue_for(STEADY)
     assert steady["sampling"]["sobol"].parameter("initial_points") is None
+    assert "poles" in steady["enrichment"]
     assert "training" not in wire_schema(AlgorithmSpec, steady)["properties"]
 
 

@@ -60,7 +60,8 @@ class Calculus:
 
 
 def comparisons_of_position(expr: Expr, frame: Frame) -> list[sympy.Basic]:
-    found = (each for each in expr.atoms(sympy.Rel) if set(symbols_in(each)) <= set(frame.symbols))
+    plain = (each for each in expr.atoms(sympy.Rel) if not each.has(Diff, Inner, Outer, Integral))
+    found = (each for each in plain if set(symbols_in(each)) <= set(frame.symbols))
     return sorted(found, key=sympy.default_sort_key)
 
 

@@ -171,10 +171,8 @@ class Count:
             advice = f'Give one where the flow enters, or add periodic = ["{name}"].'
             for _, message in self._too_few(f"along {name}", given, least, advice):
                 yield "error" if is_certain else "warning", message
-        if given > self._most(axis) + self.constants and all(
-            counts.max() <= allowed for _, counts in faces.values()
-        ):
-            for _, message in self._too_many(f"along {name}", given, self._most(axis)):
+        if given > least + self.constants and all(counts.max() <= allowed for _, counts in faces.values()):
+            for _, message in self._too_many(f"along {name}", given, least):
                 yield "warning", message
 
     def _on_shapes(self) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import sympy
 from agentloop.problem.facts import Role
 from agentloop.problem.frame import TOLERANCE, Frame, Mask
 from agentloop.problem.model import Array, Coordinate, Scale
+from agentloop.problem.notation import Diff, Inner, Integral, Outer
 from agentloop.problem.origin import Origin, did_you_mean
 from agentloop.problem.places import Part, Side
 from agentloop.problem.region import Region, Test
@@ -56,7 +57,8 @@ def read_address(scope: Scope, text: str) -> Address:
             tests += sympy.And.make_args(scope.test(item, origin))
         else:
             raise origin.error("not a place", _PLACE_FORMS)
-    if not set(symbols_in(*tests)) <= set(scope.coordinates):
+    has_operator = any(test.has(Diff, Inner, Outer, Integral) for test in tests)
+    if has_operator or not set(symbols_in(*tests)) <= set(scope.coordinates):
         raise origin.error("a place that depends on more than coordinates and constants", _PLACE_FORMS)
     return Address(origin, base, fixed, tuple(sorted(tests, key=sympy.default_sort_key)))
 

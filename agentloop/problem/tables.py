@@ -84,7 +84,7 @@ class _Reader:
         filled = (
             (header_line + reader.line_num, row)
             for row in reader
-            if (text := "".join(row).strip()) and not (text[0] == "#" and text[:4] != "#N/A")
+            if (text := "".join(row).strip()) and not text.startswith("# ")
         )
         is_empty = True
         while batch := list(itertools.islice(filled, size)):

@@ -84,6 +84,7 @@ def test_points_as_people_save_them(tmp_path, text):
         ("x,u\n1,2\n,3", 'line 3: the column "x" has no value'),
         ("x,u\nm,K\n1,2", 'line 2: "m"'),
         ("x,u\n1,inf", "not a number"),
+        ("x,u\n1,2\n#DIV/0!,3", "line 3"),
         ("x;u\n1.234;0,5", "one decimal mark"),
         ('x,u\n1,"1,234"', "decimals or thousands"),
         ("x,u,u\n1,2,3", "two columns"),

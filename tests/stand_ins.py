@@ -52,6 +52,7 @@ FACTS = ProblemFacts(
             text=text,
             place=place,
             dimension=1 - place,
+            spans=() if place else (0,),
             fixed_points=2 * place or None,
             channels=3 - 2 * place,
             can_be_exact=bool(place),

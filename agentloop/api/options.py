@@ -21,7 +21,8 @@ R = TypeVar("R", bound=Record)
 
 SEARCH_OPTIONS = ("preset", *SearchSettings.model_fields)
 DESIGNER_OPTIONS = tuple(DesignerSettings.model_fields)
-_OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name != "designers")
+# A search has no threads to set: their number changes the last bits of a training, and so the digest.
+_OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name not in ("designers", "threads"))
 
 
 def read_layers(settings_file: Path | None, options: Layer) -> list[Layer]:

@@ -1,5 +1,8 @@
 """Verifying a run from its log."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +46,19 @@ class Done(NamedTuple):
     event: JobFinished
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The state grows and holds no cycles, so the collector would spend a third of the time in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = None) -> Replay:
     """Recompute every decision and prompt from the recorded results. With `retrain`, every job too."""
     folder = RunFolder(Path(run))

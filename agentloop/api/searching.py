@@ -61,6 +61,7 @@ def train(
     task: str | Path,
     spec: AlgorithmSpec | Path,
     *,
+    threads: int = 1,
     out: Path | None = None,
     progress: TextIO | None = None,
     backends: Backends = DEFAULT_BACKENDS,
@@ -70,7 +71,7 @@ def train(
     design = spec if isinstance(spec, AlgorithmSpec) else _read_spec(Path(spec))
     alone = {"generations": 1, "trainings": 1, "tolerance": None, "early_stop": False, "polish": False}
     layers = layering.read_layers(None, {**options, **alone, "start": (design,)})
-    operations = layering.operations(Operations(), layers)
+    operations = layering.operations(layering.validated(Operations, {"threads": threads}), layers)
     entries = [entry_after(None, _start(task, layers, progress), USER)]
     if out:
         return _begin(out, entries, None, operations, backends, progress)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 _AGENTS = ("proposal", "mutation", "crossover", "reflection")
+"""Not imported from `events`, which would load pydantic for `--help`."""
 
 
 def _budget(parser: ArgumentParser) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agentloop import api
+from agentloop.agents.journal import SuspensionError
 from agentloop.errors import InputError
 from agentloop.events.entry import DamagedLogError
 from agentloop.events.folder import StorageError
@@ -21,7 +22,7 @@ _LISTED_OUTSIDE = 10
 def run_command(command: str, arguments: dict[str, Any]) -> int:
     try:
         return _COMMANDS[command](**arguments)
-    except (InputError, DamagedLogError, StorageError) as error:
+    except (InputError, DamagedLogError, StorageError, SuspensionError) as error:
         _note(f"agentloop: {error}")
         return 2 if isinstance(error, InputError) else 1
 

@@ -58,6 +58,10 @@ class RunFolder:
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+            if os.name == "posix":
+                directory = os.open(path.parent, os.O_RDONLY)
+                os.fsync(directory)
+                os.close(directory)
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()

@@ -11,7 +11,7 @@ from agentloop.evolution.state import State, Training
 
 def _estimate(state: State, name: str, judged: Training, closest: list[Training]) -> JobRequested:
     """The peers are chosen by physics under every objective, so that the reference has no part in them."""
-    known = (*state.history.trainings, *state.history.survivors.values())
+    known = state.history.trainings
     physics = {training.result.model: score(training.result.metrics, "physics") for training in known}
     trusted = heapq.nsmallest(policy.PEERS + 1, physics, key=physics.__getitem__)
     models = dict.fromkeys([*(training.result.model for training in closest), *trusted])

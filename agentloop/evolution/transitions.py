@@ -167,8 +167,10 @@ def _survivors_ranked(state: State, event: events.SurvivorsRanked) -> State:
         for survivor in state.history.survivors.values()
         if isinstance(result := state.result(key := state.retraining_key(survivor)), Trained)
     ]
+    renewed = {training.fingerprint: training for training in retrained}
+    trainings = tuple(renewed.get(training.fingerprint, training) for training in state.history.trainings)
     # The old lessons and records are in scores that have lost their meaning.
-    history = state.history._replace(bests=(), memory=Memory())
+    history = state.history._replace(trainings=trainings, bests=(), memory=Memory())
     state = _with_survivors(state, history, event.survivors, retrained, ())
     return state._replace(generation=state.generation._replace(lessons=(), reflected=True))
 

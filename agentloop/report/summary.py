@@ -124,8 +124,7 @@ def summarize(fold: Fold, *, has_writer: bool) -> Summary:
     verdict, explanation = (estimate.verdict, estimate.explanation) if estimate else (None, None)
     if isinstance(judged, JobFailed):
         verdict, explanation = "uncertain", f"The error could not be estimated. {judged.reason}"
-    latest = {training.fingerprint: training for training in (*trainings, *ranked)}
-    front = pareto_front([training for training in latest.values() if within_residual(training, state)])
+    front = pareto_front([training for training in trainings if within_residual(training, state)])
     return Summary(
         task=state.start.name,
         status=status,

@@ -16,7 +16,8 @@ def resolved(file=None, base=None, has_reference=True, **flags):
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     file = tmp_path / "settings.toml"
     file.write_text(
-        f'preset = "paper"\ngenerations = 5\nseed = 1\nmax_cost = 2\nllm = "openai:a"\nbase_url = "{LOOPBACK}"\n'
+        'preset = "paper"\ngenerations = 5\nseed = 1\nmax_cost = 2\n'
+        f'llm = "openai:a"\nbase_url = "{LOOPBACK}"\n'
         '[agents.mutation]\nllm = "openai:b"\ntemperature = 0.5\n'
     )
     settings, chosen = resolved(file, seed=2, effort=3)
@@ -56,6 +57,7 @@ def test_a_remote_address_in_a_log_gets_a_key_only_if_the_user_gives_it_again():
         ({"trainings": 0}, "trainings"),
         ({"effort": float("nan")}, "effort"),
         ({"max_cost": float("nan")}, "max_cost"),
+        ({"threads": 2}, "unknown setting 'threads'"),
         ({"workers": -1}, "workers"),
         ({"objective": "pareto", "has_reference": False}, r"needs a \[reference\]"),
         ({"preset": "paper", "has_reference": False}, "--objective physics"),

@@ -107,6 +107,7 @@ def test_a_fork_with_another_budget_trains_its_survivors_again(whole, run):
     assert {job.budget.work for job in stage.jobs if isinstance(job, TrainJob)} == {10 * TRAINING_WORK}
     scores = sorted(training.score / 10 for training in old.generations[0].trainings)
     assert [member.score for member in stage.requests[0].population] == pytest.approx(scores)
+    assert sorted(training.score for training in new.generations[0].trainings) == pytest.approx(scores)
     assert new.trainings == 4
     api.replay(run)
 

@@ -61,6 +61,13 @@ class StageOutcome(Record):
     ended: Literal["converged", "stalled", "falling"]
 
 
+class Layer(Record):
+    """Where the fields change fastest along a coordinate, in scaled units."""
+
+    at: float
+    width: float
+
+
 class Diagnostics(Record):
     stages: tuple[StageOutcome, ...]
     dominant_term: str
@@ -72,6 +79,8 @@ class Diagnostics(Record):
     """In the user's coordinates."""
     roughness: dict[str, float]
     """How fast the trained fields vary along each coordinate, in radians per scaled unit."""
+    layers: dict[str, Layer] = {}
+    """For each coordinate along which most of the change is in one thin layer."""
     unresolved: dict[str, float] = {}
     """For spectral features, the relative size of the last coefficients along each coordinate."""
 

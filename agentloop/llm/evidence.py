@@ -83,7 +83,11 @@ def parent(member: Member) -> Iterator[str]:
     largest = dict(sorted(metrics.terms.items(), key=lambda term: -term[1])[:4])
     yield f"dominant term {_name(seen.dominant_term)}; residuals {_named(largest)}"
     unresolved = f"; unresolved {_named(seen.unresolved)}" if seen.unresolved else ""
-    yield f"roughness {_named(seen.roughness)}{unresolved}"
+    layers = "".join(
+        f"; layer at scaled {_name(name)}={layer.at:.3f}, width {rounded(layer.width)}"
+        for name, layer in seen.layers.items()
+    )
+    yield f"roughness {_named(seen.roughness)}{unresolved}{layers}"
 
 
 def population(members: Iterable[Member], parents: Iterable[Member]) -> Iterator[str]:

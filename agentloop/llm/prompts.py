@@ -16,7 +16,7 @@ from agentloop.llm.briefing import describe_catalogue, describe_problem, number
 from agentloop.llm.tokens import clip, count_tokens, fit, quote
 from agentloop.problem.facts import ProblemFacts
 from agentloop.record import Record
-from agentloop.spec.catalogue import MOST_STAGES, SHARE, STRETCH, WEIGHT
+from agentloop.spec.catalogue import MOST_STAGES, NAMED_NUMBERS, SHARE
 from agentloop.spec.wire import catalogue_for, wire_schema
 
 CALL_TOKENS = 6000
@@ -48,7 +48,11 @@ def _read(name: str) -> str:
 def load_kit(facts: ProblemFacts) -> PromptKit:
     catalogue = catalogue_for(facts)
     system = Template(_read("system")).substitute(
-        {p.name: f"[{number(p.low)},{number(p.high)}]" for p in (STRETCH, WEIGHT, SHARE)},
+        share=f"[{number(SHARE.low)},{number(SHARE.high)}]",
+        named_numbers="\n".join(
+            f" - {p.name}={number(p.default)} [{number(p.low)},{number(p.high)}]: {p.description}"
+            for p in NAMED_NUMBERS.values()
+        ),
         most_stages=MOST_STAGES,
         catalogue=describe_catalogue(catalogue),
         problem=describe_problem(facts, _PROBLEM_TOKENS),

@@ -10,10 +10,11 @@ import numpy as np
 
 from agentloop.events.jobs import Estimated, Verdict
 from agentloop.pinn.inference import Linearization, field_values, has_measurements
-from agentloop.pinn.sheet import evaluate, subset
+from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.validation import even_points
 from agentloop.problem.model import Array
+from agentloop.problem.places import selected
 
 CONVERGED, NOT_SOLVED = 1e-3, 1e-1
 _ROUNDING = 1e-15
@@ -32,7 +33,7 @@ def residual_size(stored: Stored) -> float:
 
 
 def _values(stored: Stored) -> Array:
-    points = subset(even_points(stored.model.problem), slice(2048))
+    points = selected(even_points(stored.model.problem), slice(2048))
     return np.array(evaluate(stored.model, field_values(stored.model), points))
 
 
@@ -54,7 +55,7 @@ def _from_peers(stored: Stored, values: Array, variations: Array, peers: Sequenc
 
 
 def _is_unique(candidates: Sequence[Stored]) -> bool:
-    """Whether the equations pin the fields down. That is a fact of the problem, so any good model shows it."""
+    """Whether the equations pin the fields down. Any good model of the problem shows that."""
     affordable = [c for c in candidates if len(c.model.last_layer_index()) <= _LARGEST_LINEARIZATION]
     witness = min(affordable or candidates, key=residual_size)
     return Linearization(witness.model).amplification() < _NOT_UNIQUE

@@ -32,7 +32,7 @@ def _sines(tensors: Tensors, points: Tensor, periodic: Sequence[bool]) -> Deriva
 
     def derivative(orders: Orders) -> Tensor:
         factor = (frequencies ** frequencies.new_tensor(orders)).prod(1)
-        return pair[sum(orders) % 2] * (factor * (-1) ** (sum(orders) // 2))
+        return pair[sum(orders) % 2] * (factor if sum(orders) % 4 < 2 else -factor)
 
     return derivative
 
@@ -93,7 +93,7 @@ def _gaussians(tensors: Tensors, points: Tensor, periodic: Sequence[bool]) -> De
         images = math.ceil(4.5 * float(widths.max())) + 1 if periodic[axis] else 0
         offsets = (points[:, axis, None] - centres + 2 * image for image in range(-images, images + 1))
         table = reduce(torch.add, (bell(offset / widths, order)[order] for offset in offsets))
-        return (table / widths**order).index_select(1, index)
+        return torch.index_select(table / widths**order, 1, index)
 
     return _product(factor)
 
@@ -128,7 +128,7 @@ def draw_features(
             directions, phases = rng.uniform(-1, 1, (count, len(stretch))), rng.uniform(-np.pi, np.pi, count)
         else:
             directions = rng.normal(size=(count, len(stretch)))[np.arange(count) // 2]
-            phases = np.arange(count) % 2 * (np.pi / 2)
+            phases = np.where(np.arange(count) % 2, np.pi / 2, 0.0)
         frequencies = directions * features["scale"] * stretch
         frequencies[:, periodic] = np.round(frequencies[:, periodic] / np.pi) * np.pi
         arrays = {"frequencies": frequencies, "phases": phases}

@@ -8,14 +8,11 @@ import sympy
 from agentloop.pinn.jets import Channels, Orders
 from agentloop.pinn.program import Program
 from agentloop.problem.model import Jet, Problem, Term
+from agentloop.problem.symbolic import jets_in, on_side, raised
 
 QUADRATURE_WEIGHT = sympy.Symbol("quadrature weight", real=True)
 NODE_SHARE = sympy.Symbol("node share", real=True)
 Integrands = tuple[tuple[sympy.Symbol, sympy.Expr], ...]
-
-
-def jets_in(expressions: Sequence[sympy.Expr]) -> list[Jet]:
-    return sorted({jet for e in expressions for symbol in e.free_symbols if (jet := Jet.of(symbol))})
 
 
 def _combination(
@@ -52,10 +49,10 @@ class Form:
     def __init__(self, problem: Problem, residuals: tuple[sympy.Expr, ...], integrands: Integrands) -> None:
         fields = list(problem.fields)
         pointwise = [*residuals, *(integrand for _, integrand in integrands)]
-        jets = jets_in(pointwise)
+        jets = jets_in(*pointwise)
         self.arguments = {function.name: function.arguments for function in problem.unknown_functions}
         of_functions = [jet for jet in jets if jet.function in self.arguments]
-        argument_jets = jets_in([a for jet in of_functions for a in self.arguments[jet.function]])
+        argument_jets = jets_in(*(a for jet in of_functions for a in self.arguments[jet.function]))
         of_fields = sorted({*argument_jets, *(jet for jet in jets if jet.function in fields)})
         of_fields += [
             Jet(field.function, field.orders, outer=True)
@@ -83,8 +80,7 @@ class Form:
             for jet in of_functions:
                 for axis, argument in enumerate(self.arguments_of(jet)):
                     if argument == variable:
-                        raised = tuple(n + (i == axis) for i, n in enumerate(jet.orders))
-                        total += expression.diff(jet.symbol) * Jet(jet.function, raised, jet.outer).symbol
+                        total += expression.diff(jet.symbol) * raised(jet, axis).symbol
             return total
 
         def node_partial(residual: sympy.Expr, variable: sympy.Symbol) -> sympy.Expr:
@@ -102,9 +98,7 @@ class Form:
             if (slope := node_partial(residual, variable)) != 0
         }
         self.partial_keys = list(partials)
-        self.functions = [
-            j for j in jets_in([*pointwise, *partials.values()]) if j.function in self.arguments
-        ]
+        self.functions = [j for j in jets_in(*pointwise, *partials.values()) if j.function in self.arguments]
         self.integral_symbols = [symbol for symbol, _ in integrands]
         self.is_integral = [residual.has(*self.integral_symbols) for residual in residuals]
         self.integrands = Program([QUADRATURE_WEIGHT * integrand for _, integrand in integrands])
@@ -113,10 +107,7 @@ class Form:
 
     def arguments_of(self, function: Jet) -> list[sympy.Symbol]:
         """The symbols at which an unknown function is taken, on its own side of an interface."""
-        return [
-            Jet(field.function, field.orders, function.outer).symbol if (field := Jet.of(symbol)) else symbol
-            for symbol in self.arguments[function.function]
-        ]
+        return [on_side(symbol, function.outer) for symbol in self.arguments[function.function]]
 
 
 form = lru_cache(maxsize=256)(Form)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import sympy
 
-from agentloop.pinn.form import jets_in
 from agentloop.pinn.model import Model
 from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.system import Batch
 from agentloop.problem.model import Jet, Points, Term
+from agentloop.problem.symbolic import jets_in
 
 HANDOVER = "handover"
 
@@ -18,7 +18,7 @@ def state(model: Model) -> list[sympy.Expr]:
     """What fixes the future: each field's time derivatives below the highest, in units of its pace."""
     time, problem = model.time_axis, model.problem
     assert time is not None
-    jets = jets_in([term.residual for term in problem.terms if term.category == "equation"])
+    jets = jets_in(*(term.residual for term in problem.terms if term.category == "equation"))
     pace = max(1.0, model.facts.coordinates[time].frequency)
     return [
         Jet(field, tuple(order * (axis == time) for axis in range(len(problem.coordinates)))).symbol

@@ -62,7 +62,7 @@ class Channels:
 
 
 def product_rule(channels: Channels, factor: Callable[[Orders], Tensor]) -> Tensor:
-    """The matrices M, of shape (channels, channels, ...), with jet(factor * f)[i] = sum_j M[i, j] jet(f)[j]."""
+    """M, of shape (channels, channels, ...), with jet(factor * f)[i] = sum_j M[i, j] jet(f)[j]."""
     value = factor(channels.partials[0])
     matrix = value.new_zeros(len(channels), len(channels), *value.shape)
     for row, weighted in enumerate(channels.sums):
@@ -107,7 +107,7 @@ class ChainRule:
         if channels.combined:
             extra.append(sum(w * nonlinear(o) for w, (o, _) in zip(weights, channels.combined, strict=True)))
         outer = [slopes[0], *(slopes[1] * z + rest for z, rest in zip(inner[1:], extra, strict=True))]
-        paired = sum(g * y for g, y in zip(adjoints, outer, strict=True))
+        paired = sympy.Add(*(g * y for g, y in zip(adjoints, outer, strict=True)))
         pulled = [sum(paired.diff(s) * after for s, after in itertools.pairwise(slopes))]
         pulled += [paired.diff(z) for z in inner[1:]]
         self._push = _code([slopes[:-1], inner, weights], outer, slopes)

@@ -27,9 +27,10 @@ from agentloop.pinn.estimate import estimate
 from agentloop.pinn.model import Model
 from agentloop.pinn.polish import grown_model
 from agentloop.pinn.scorer import Scorer
-from agentloop.pinn.sheet import evaluate, subset
+from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.trainer import DivergedError, Trainer
-from agentloop.pinn.validation import even_points, roughness, unresolved, validate
+from agentloop.pinn.validation import even_points, unresolved, validate, variation
+from agentloop.problem.places import selected
 from agentloop.problem.source import TaskSource
 from agentloop.problem.task import Task, load
 from agentloop.spec.cost import RefusedDesignError, plan
@@ -113,13 +114,15 @@ def _train(
     mse, relative_l2 = scorer.errors() if scorer else (None, None)
     if not math.isfinite(validation.physics):
         raise DivergedError("the residual is not finite away from the training points")
+    roughness, layers = variation(model)
     diagnostics = Diagnostics(
         stages=trainer.outcomes,
         dominant_term=max(validation.terms, key=validation.terms.__getitem__),
         generalization=math.sqrt((validation.residual + 1e-30) / (trainer.equation_loss + 1e-30)),
         peak=validation.peak,
         peak_at=validation.peak_at,
-        roughness=roughness(model),
+        roughness=roughness,
+        layers=layers,
         unresolved=unresolved(model),
     )
     weights = storage.save(storage.Stored(model, validation.terms, diagnostics))
@@ -147,7 +150,7 @@ def _train(
 
 def _constants(model: Model) -> dict[str, float]:
     problem = model.problem
-    anywhere = subset(even_points(problem), slice(1))
+    anywhere = selected(even_points(problem), slice(1))
     return {
         c.name: float(evaluate(model, [problem.outputs[c.name]], anywhere)[0][0])
         for c in problem.unknown_constants

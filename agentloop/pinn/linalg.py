@@ -81,11 +81,15 @@ class LeastSquares:
         joined[:, -1] = right
         triangle = ridge_triangle(joined, ridge)
         self._triangle, projected = triangle[:-1, :-1], triangle[:-1, -1:]
-        self.solution: Tensor = torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms
+        self.solution: Tensor = (
+            torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms
+        )
         self.gain = float(projected.square().sum())
         """By how much the solution lowers the sum of squares."""
 
     def whitened(self, rows: Tensor) -> Tensor:
         """rows @ inverse(R). It turns rows of the matrix into rows of Q."""
-        solved: Tensor = torch.linalg.solve_triangular(self._triangle, rows / self._norms, upper=True, left=False)
+        solved: Tensor = torch.linalg.solve_triangular(
+            self._triangle, rows / self._norms, upper=True, left=False
+        )
         return solved

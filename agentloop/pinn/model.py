@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from agentloop.pinn.chart import Axis, pulled_back, to_local
 from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features, spectral
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.network import Network
@@ -50,8 +51,20 @@ class Constraint:
 _constraint = cache(Constraint)
 
 
+def _chart(problem: Problem, spec: AlgorithmSpec, low: Array, high: Array) -> list[Axis]:
+    return [
+        Axis(
+            -1 if c.periodic else a,
+            1 if c.periodic else b,
+            spec.zoom.get(c.name, 1),
+            spec.zoom_at.get(c.name, 0),
+        )
+        for c, a, b in zip(problem.coordinates, low, high, strict=True)
+    ]
+
+
 class Model:
-    """`parameters` has a row for each window: the materials' networks, then the constants, then the functions."""
+    """`parameters` has a row for each window: the materials' networks, the constants, the functions."""
 
     def __init__(
         self,
@@ -64,7 +77,9 @@ class Model:
         self.problem, self.facts, self.spec, self.features = problem, facts, spec, features
         self.periodic = [coordinate.periodic for coordinate in problem.coordinates]
         self.time_axis = next((i for i, c in enumerate(problem.coordinates) if c.role == "time"), None)
-        self.edges = np.linspace(-1, 1, spec.windows + 1)
+        corner = np.ones(len(self.periodic))
+        time = _chart(problem, spec, -corner, corner)[self.time_axis or 0]
+        self.edges = np.array([-1, *time.from_local(np.linspace(-1, 1, spec.windows + 1)[1:-1]), 1])
         exact = spec.constraints.initial == "exact", spec.constraints.boundary == "exact"
         self.constraint = _constraint(problem, *exact) if any(exact) else None
         origin = torch.zeros(1, len(self.periodic), dtype=torch.float64)
@@ -87,10 +102,9 @@ class Model:
         cloud = problem.interior.sample(8192, lambda count, dimension: rng.random((count, dimension)))
         features = []
         for material, (low, high) in enumerate(problem.material_boxes):
-            inside, singular = (
-                2 * (points - low) / (high - low) - 1
-                for points in (cloud.coordinates[cloud.material == material], problem.singular_points)
-            )
+            axes = _chart(problem, spec, low, high)
+            inside = to_local(axes, cloud.coordinates[cloud.material == material])
+            singular = to_local(axes, problem.singular_points)
             features.append(draw_features(spec, facts, inside, singular, rng))
             if spec.enrichment.kind == "poles":
                 features[-1] |= draw_poles(problem, spec.enrichment, material)
@@ -106,24 +120,17 @@ class Model:
     def window(self, index: int) -> tuple[float, float]:
         return float(self.edges[index]), float(self.edges[index + 1])
 
-    def box(self, window: int, material: int) -> tuple[Array, Array]:
+    def chart(self, window: int, material: int) -> list[Axis]:
         low, high = (corner.copy() for corner in self.problem.material_boxes[material])
         if self.spec.windows > 1:
             low[self.time_axis], high[self.time_axis] = self.window(window)
-        low[self.periodic], high[self.periodic] = -1, 1
-        return low, high
+        return _chart(self.problem, self.spec, low, high)
 
     def inputs(self, window: int, material: int, points: Tensor) -> Derivatives:
-        """The features of one piece, which sees its own box as [-1, 1]."""
-        low, high = self.box(window, material)
-        centre, zoom = (low + high) / 2, 2 / (high - low)
-        local = (points - torch.from_numpy(centre)) * torch.from_numpy(zoom)
-        derivative = FEATURES[self.spec.features.kind](self.features[material], local, self.periodic)
-
-        def rescaled(orders: Orders) -> Tensor:
-            factor = float(np.prod(zoom**orders))
-            return derivative(orders) if factor == 1 else derivative(orders) * factor
-
+        """The features of one piece."""
+        axes, family = self.chart(window, material), FEATURES[self.spec.features.kind]
+        local = torch.from_numpy(to_local(axes, points.numpy()))
+        rescaled = pulled_back(axes, points, family(self.features[material], local, self.periodic))
         if self.spec.enrichment.kind == "none":
             return rescaled
         extra = poles(self.features[material], points)

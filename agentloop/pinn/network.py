@@ -119,7 +119,7 @@ class Network:
         skipped = self.size - out.shape[1]
         for layer, jet, adjoint in self._adjoints(parameters, tape, rule, seed):
             start, stop = layer.start - skipped, layer.weights.stop - skipped
-            rows = out[:, start:stop].unflatten(1, (layer.outputs, layer.inputs))
+            rows = out[:, start:stop].view(len(out), layer.outputs, layer.inputs)
             rows.copy_(torch.bmm(adjoint.permute(1, 2, 0).contiguous(), jet.transpose(0, 1)))
             out[:, stop : stop + layer.outputs] = adjoint[0]
             if start == 0:

@@ -89,7 +89,7 @@ class Lbfgs:
         rest = (gradient - first @ changes) * (products[-1, -1] / changes[-1].square().sum())
         right = products.diagonal() * first - changes @ rest
         second: Tensor = torch.linalg.solve_triangular(products.T, right[:, None], upper=False)[:, 0]
-        return -(rest + second @ moves)
+        return torch.neg(rest + second @ moves)
 
     def run(self, system: System) -> Iterator[Step]:
         residuals = system.residuals(record=True)
@@ -192,7 +192,9 @@ class LastLayer:
                     break
                 parameters[index] = start
                 length /= 3
-                yield Step(loss, converged=is_linear or length < 1e-3 or fit.gain < 0.01 * loss or loss < rounding)
+                yield Step(
+                    loss, converged=is_linear or length < 1e-3 or fit.gain < 0.01 * loss or loss < rounding
+                )
             loss = _loss(residuals)
             # What another solve could gain, judged with the factors of this one.
             left = _loss(fit.whitened(system.pull_back(residuals)[None, index])[0])

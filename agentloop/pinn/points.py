@@ -1,16 +1,19 @@
 """Where a design's residuals are taken: random, low-discrepancy, graded and residual-adaptive points."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from agentloop.pinn.features import REFINEMENTS, lattice
-from agentloop.pinn.form import form_of, jets_in
+from agentloop.pinn.form import form_of
 from agentloop.pinn.model import Model
 from agentloop.pinn.poles import aspect, corners
-from agentloop.pinn.sheet import evaluate_form, subset
+from agentloop.pinn.sheet import evaluate_form
 from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
+from agentloop.problem.places import selected
+from agentloop.problem.symbolic import jets_in
 from agentloop.spec.cost import GRID_DIMENSIONS, grid_counts, point_count
 
 _SINGULAR_RADIUS = 0.25
@@ -40,7 +43,7 @@ def sobol(rng: np.random.Generator) -> Draw:
             return np.zeros((count, dimension))
         # A random shift is enough to make the points new, and costs far less than scrambling.
         engine = torch.quasirandom.SobolEngine(dimension)  # type: ignore[no-untyped-call]
-        return (engine.draw(count, dtype=torch.float64).numpy() + rng.random(dimension)) % 1
+        return np.asarray((engine.draw(count, dtype=torch.float64).numpy() + rng.random(dimension)) % 1)
 
     return draw
 
@@ -66,7 +69,7 @@ def emphasis(problem: Problem, term: Term, points: Points) -> Array:
         return np.asarray(1 / term.noise / np.sqrt(np.mean(term.noise**-2)))
     if term.place.fixed_points or not len(problem.singular_points):
         return np.ones(len(points.coordinates))
-    order = max((sum(jet.orders) for jet in jets_in([term.residual])), default=0)
+    order = max((sum(jet.orders) for jet in jets_in(term.residual)), default=0)
     power = max(0.5, order)
     return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
 
@@ -115,7 +118,10 @@ class Sampler:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
         if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
             parts += self._along_outlines(sum(len(part.material) for part in parts), span)
-        centres, closest = self._problem.singular_points, np.full(len(self._problem.singular_points), 0.5**REFINEMENTS)
+        centres, closest = (
+            self._problem.singular_points,
+            np.full(len(self._problem.singular_points), 0.5**REFINEMENTS),
+        )
         if self._model.spec.enrichment.kind == "poles":
             centres, closest = corners(self._problem)
         parts += [self._near(place, *corner, span) for corner in zip(centres, closest, strict=True)]
@@ -123,19 +129,23 @@ class Sampler:
 
     def _grid(self, place: Place, material: int, span: tuple[float, float]) -> Points:
         """Chebyshev points over the part of the place in one piece; even ones along periodic coordinates."""
-        low, high = self._model.box(self._window, material)
+        chart = self._model.chart(self._window, material)
+        low, high = np.array([(axis.low, axis.high) for axis in chart]).T
         if (time := self._model.time_axis) is not None:
             low[time], high[time] = max(low[time], span[0]), min(high[time], span[1])
         if place.box is not None:
             low, high = np.maximum(low, place.box[0]), np.minimum(high, place.box[1])
         axes = []
         counts = grid_counts(self._model.spec, self._model.facts)
-        for a, b, count, periodic in zip(low, high, counts, self._model.periodic, strict=True):
+        for axis, a, b, count, periodic in zip(chart, low, high, counts, self._model.periodic, strict=True):
             even = (np.arange(count) + 0.5) / count
-            unit = even if periodic else (1 - np.cos(np.pi * even)) / 2
-            axes.append(a + (b - a) * unit if b - a > 1e-12 else np.full(int(b - a > -1e-12), a))
+            if b - a > 1e-12:
+                nodes = 2 * even - 1 if periodic else -np.cos(np.pi * even)
+                axes.append(replace(axis, low=a, high=b).from_local(nodes))
+            else:
+                axes.append(np.full(int(b - a > -1e-12), a))
         points = place.at(lattice(axes))
-        return subset(points, points.material == material)
+        return selected(points, points.material == material)
 
     def _along_outlines(self, grid_points: int, span: tuple[float, float]) -> list[Points]:
         """A grid crowds towards the faces of its box alone. These points crowd towards all other outlines."""
@@ -193,4 +203,4 @@ class Sampler:
         )
         # The smallest exponential clocks are a weighted draw without replacement.
         chosen = np.argsort(self._rng.exponential(size=len(size)) / (size + 1e-300))[:focused]
-        return joined([place.sample(count - focused, self._draw, span), subset(pool, chosen)])
+        return joined([place.sample(count - focused, self._draw, span), selected(pool, chosen)])

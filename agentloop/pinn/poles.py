@@ -2,7 +2,7 @@
 
 With z the position as a complex number in the user's proportions, they are the real and imaginary parts of
 (size / (z - pole))^k, times 1 or conj(z - anchor). Poles that crowd towards a corner from outside resolve its
-singularity (Gopal and Trefethen 2019); powers about a point in a hole are a Laurent series. Both are harmonic,
+singularity (the lightning method); powers about a point in a hole are a Laurent series. Both are harmonic,
 and the conjugate makes them biharmonic, as the leading terms of flows and of elasticity are.
 """
 
@@ -42,7 +42,7 @@ def draw_poles(problem: Problem, enrichment: Enrichment, material: int) -> dict[
 
     def belongs(points: Array) -> np.ndarray:
         located, inside = problem.locate(points / stretch)
-        return inside & (located.material == material)
+        return np.asarray(inside & (located.material == material))
 
     rows = []
     turn = np.linspace(0, 2 * np.pi, 360, endpoint=False)

@@ -4,8 +4,9 @@ import numpy as np
 
 from agentloop.pinn.form import form
 from agentloop.pinn.model import Model
-from agentloop.pinn.sheet import Sheet, evaluate_form, subset
+from agentloop.pinn.sheet import Sheet, evaluate_form
 from agentloop.problem.model import Array
+from agentloop.problem.places import selected
 from agentloop.problem.reference import Reference
 
 _WATCHED_POINTS = 1024
@@ -18,7 +19,7 @@ class Scorer:
         self._form = form(model.problem, tuple(model.problem.outputs[name] for name in values), ())
         self._truth = np.array(list(values.values()))
         self._watched = slice(0, None, -(-len(coordinates) // _WATCHED_POINTS))
-        self._sheet = Sheet(model, self._form, subset(self._points, self._watched))
+        self._sheet = Sheet(model, self._form, selected(self._points, self._watched))
 
     def running_mse(self) -> float:
         """On a part of the points, so that watching costs little."""
@@ -26,7 +27,7 @@ class Scorer:
         return float(np.nanmean((values - self._truth[:, self._watched]) ** 2))
 
     def errors(self) -> tuple[float, float | None]:
-        """The mean squared error, and the relative L2 error of the worst field that is not zero throughout."""
+        """The mean squared error, and the relative L2 error of the worst field that is not all zero."""
         known = ~np.isnan(self._truth)
         truth = np.where(known, self._truth, 0)
         errors: Array = np.where(

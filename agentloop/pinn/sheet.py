@@ -12,6 +12,7 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.probe import Probe
 from agentloop.pinn.program import Values
 from agentloop.problem.model import Array, Points
+from agentloop.problem.places import selected
 
 _NUMBERS_PER_CHUNK = 1_000_000
 
@@ -118,15 +119,6 @@ class Sheet:
             torch.sum(rows.view(len(out), self._nodes, -1), 1, out=out)
 
 
-def subset(points: Points, rows: slice | np.ndarray) -> Points:
-    return Points(
-        points.coordinates[rows],
-        points.material[rows],
-        None if points.outer_material is None else points.outer_material[rows],
-        {symbol: values[rows] for symbol, values in points.inputs.items()},
-    )
-
-
 def evaluate_form(model: Model, prepared: Form, points: Points, window: int | None = None) -> list[Array]:
     """Evaluate once, in chunks that stay in the processor's cache and bound the memory."""
     if points.weights is not None:
@@ -138,7 +130,9 @@ def evaluate_form(model: Model, prepared: Form, points: Points, window: int | No
     results = np.empty((len(prepared.is_integral), len(order)))
     for start in range(0, len(order), chunk):
         rows = order[start : start + chunk]
-        results[:, rows] = torch.stack(Sheet(model, prepared, subset(points, rows), window).evaluate()).cpu()
+        results[:, rows] = torch.stack(
+            Sheet(model, prepared, selected(points, rows), window).evaluate()
+        ).cpu()
     return list(results)
 
 

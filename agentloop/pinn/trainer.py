@@ -13,7 +13,7 @@ from agentloop.pinn.handover import matching, state
 from agentloop.pinn.model import Model
 from agentloop.pinn.optimizers import OPTIMIZERS
 from agentloop.pinn.points import Sampler, by_place
-from agentloop.pinn.system import System
+from agentloop.pinn.system import Batch, System
 from agentloop.spec.cost import Plan, rounds, shared_out
 
 CURVE_POINTS = 24
@@ -44,9 +44,12 @@ def draw_system(model: Model, window: int, sampler: Sampler) -> System:
     groups = by_place([term for term in model.problem.terms if term.name not in satisfied])
     if window:
         groups = [terms for terms in groups if terms[0].category != "initial"]
-    batches = [(terms, sampler.points(terms)) for terms in groups]
-    handover = [matching(model, window - 1, state(model), sampler.start_of_window())] if window else []
-    return System(model, window, [*batches, *handover])
+    batches: list[Batch] = [(terms, sampler.points(terms)) for terms in groups]
+    if window:
+        # A jump at the start of a window does the harm of a residual spread over all of it.
+        weighted = [part * float(2 / np.ptp(model.window(window))) for part in state(model)]
+        batches.append(matching(model, window - 1, weighted, sampler.start_of_window()))
+    return System(model, window, batches)
 
 
 class Trainer:

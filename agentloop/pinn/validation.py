@@ -5,15 +5,18 @@ from functools import cache
 
 import numpy as np
 
+from agentloop.events.jobs import Layer
 from agentloop.pinn.form import form_of
 from agentloop.pinn.handover import HANDOVER, state
 from agentloop.pinn.inference import Linearization, has_measurements
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import by_place, emphasis, joined, sobol, towards_faces
-from agentloop.pinn.sheet import evaluate, evaluate_form, subset
+from agentloop.pinn.sheet import evaluate, evaluate_form
 from agentloop.problem.model import Array, Jet, Points, Problem, Term
+from agentloop.problem.places import selected
 
 _INTERIOR_POINTS, _CONDITION_POINTS = 6144, 512
+_THIN = 0.12
 
 
 def root_mean_square(values: Array) -> float:
@@ -92,7 +95,7 @@ def _jumps_between_windows(model: Model) -> float:
     joints = model.edges[1:-1]
     even = even_points(model.problem)
     each = max(16, 2048 // len(joints))
-    points = subset(even, np.arange(each * len(joints)) % len(even.material))
+    points = selected(even, np.arange(each * len(joints)) % len(even.material))
     sides = []
     for times in (joints, np.nextafter(joints, 2)):
         coordinates = points.coordinates.copy()
@@ -101,15 +104,34 @@ def _jumps_between_windows(model: Model) -> float:
     return float(np.linalg.norm(sides[1] - sides[0]) / np.sqrt(each))
 
 
-def roughness(model: Model) -> dict[str, float]:
-    """Along each coordinate, the largest ratio of a field's slope to its spread."""
-    problem = model.problem
+def variation(model: Model) -> tuple[dict[str, float], dict[str, Layer]]:
+    """Along each coordinate: the largest ratio of a field's slope to its spread, and that field's layer.
+
+    A layer is the narrowest interval that holds half of the squared slope, if it is thin.
+    """
+    problem, points = model.problem, even_points(model.problem)
     directions = np.eye(len(problem.coordinates) + 1, len(problem.coordinates), -1, dtype=int).tolist()
     symbols = [Jet(field, tuple(orders)).symbol for orders in directions for field in problem.fields]
-    values = np.array(evaluate(model, symbols, subset(even_points(problem), slice(0, None, 3))))
-    values = values.reshape(len(directions), len(problem.fields), -1)
-    ratios = np.sqrt(np.mean(values[1:] ** 2, axis=2)) / np.maximum(values[0].std(axis=1), 1e-6)
-    return {c.name: float(ratio) for c, ratio in zip(problem.coordinates, ratios.max(axis=1), strict=True)}
+    values, *slopes = np.array(evaluate(model, symbols, points)).reshape(
+        len(directions), len(problem.fields), -1
+    )
+    roughness, layers = {}, {}
+    for coordinate, positions, slope in zip(problem.coordinates, points.coordinates.T, slopes, strict=True):
+        ratios = np.sqrt(np.mean(slope**2, axis=1)) / np.maximum(values.std(axis=1), 1e-6)
+        roughness[coordinate.name] = float(ratios.max())
+        order = np.argsort(positions)
+        mass = np.cumsum(np.append(0, slope[ratios.argmax(), order] ** 2))
+        fences = np.append(-1, positions[order])
+        starts = np.flatnonzero(~(mass > mass[-1] / 2))
+        stops = np.minimum(np.searchsorted(mass, mass[starts] + mass[-1] / 2), len(mass) - 1)
+        lows, highs = fences[starts], fences[stops]
+        low, high = lows[np.argmin(highs - lows)], highs[np.argmin(highs - lows)]
+        if high - low < _THIN and ratios.max() > 0.1 and not coordinate.periodic:
+            middle, width = float(low + high) / 2, max(float(high - low), 1e-4)
+            layers[coordinate.name] = Layer(
+                at=np.sign(middle) if 1 - abs(middle) < 2 * width else middle, width=width
+            )
+    return roughness, layers
 
 
 def unresolved(model: Model) -> dict[str, float]:

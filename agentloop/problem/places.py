@@ -266,7 +266,7 @@ class Measured:
         )
 
 
-def selected(points: Points, mask: Mask) -> Points:
+def selected(points: Points, mask: Mask | Indices | slice) -> Points:
     return Points(
         points.coordinates[mask],
         points.material[mask],

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, StrictFloat, ValidationError, model_validator
 
 from agentloop.record import Record
-from agentloop.spec.catalogue import CATALOGUE, MOST_STAGES, SHARE, STRETCH, WEIGHT, Declaration, Parameter
+from agentloop.spec.catalogue import CATALOGUE, MOST_STAGES, NAMED_NUMBERS, SHARE, Declaration, Parameter
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
@@ -176,7 +176,8 @@ class AlgorithmSpec(Record):
     features: Features = Features(kind="none")
     enrichment: Enrichment = Enrichment(kind="none")
     stretch: Numbers = {}
-    """By coordinate."""
+    zoom: Numbers = {}
+    zoom_at: Numbers = {}
     network: Network = Network(kind="mlp")
     activation: Activation = Activation(kind="tanh")
     initialization: Initialization = Initialization(kind="xavier")
@@ -196,10 +197,9 @@ class AlgorithmSpec(Record):
 
     @model_validator(mode="after")
     def _in_bounds(self) -> Self:
-        for name, value in self.stretch.items():
-            _check(STRETCH, f"stretch.{name}", value)
-        for name, value in self.loss_weights.items():
-            _check(WEIGHT, f"loss_weights.{name}", value)
+        for field, parameter in NAMED_NUMBERS.items():
+            for name, value in getattr(self, field).items():
+                _check(parameter, f"{field}.{name}", value)
         for index, stage in enumerate(self.stages):
             if stage.has_share:
                 _check(SHARE, f"stages.{index}.share", stage.share)
@@ -229,8 +229,10 @@ class AlgorithmSpec(Record):
                 add(f"stages.{index}.schedule", stage.schedule)
             if stage.has_share and len(shares) > 1:
                 fields[f"stages.{index}.share"] = float(f"{stage.share / sum(shares):.12g}")
-        for name, numbers in (("stretch", self.stretch), ("loss_weights", self.loss_weights)):
-            fields.update({f"{name}.{key}": value for key, value in sorted(numbers.items()) if value != 1})
+        for field, parameter in NAMED_NUMBERS.items():
+            for name, value in sorted(getattr(self, field).items()):
+                if value != parameter.default and (field != "zoom_at" or f"zoom.{name}" in fields):
+                    fields[f"{field}.{name}"] = value
         fields["constraints.initial"] = self.constraints.initial
         fields["constraints.boundary"] = self.constraints.boundary
         fields["precision"] = self.precision

@@ -176,7 +176,17 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     ),
 }
 
-WEIGHT = Parameter("weight", 1, 1e-12, 1e12, "of a loss term or a category of terms")
-STRETCH = Parameter("stretch", 1, 1e-3, 1e3, "multiplies the resolution along one coordinate")
+NAMED_NUMBERS = {
+    parameter.name: parameter
+    for parameter in (
+        Parameter("stretch", 1, 1e-3, 1e3, "by coordinate; multiplies frequency, degree and grid density"),
+        Parameter(
+            "zoom", 1, 1, 1e8, "by coordinate; magnifies a thin layer, about 1/its width; grades windows"
+        ),
+        Parameter("zoom_at", 0, -1, 1, "by coordinate; the layer's scaled position"),
+        Parameter("loss_weights", 1, 1e-12, 1e12, "by term or category"),
+    )
+}
+"""The fields of a design that give a number to each of some names from the problem."""
 SHARE = Parameter("share", 1, 1e-4, 1e4, "a stage's part of the budget, relative to the others'")
 MOST_STAGES = 4

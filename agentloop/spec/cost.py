@@ -13,6 +13,7 @@ from agentloop.problem.facts import Category, ProblemFacts, TermFacts
 from agentloop.record import Record
 from agentloop.spec.algorithm import AlgorithmSpec, Stage, unknown_name
 from agentloop.spec.budget import MEMORY_CEILING, Budget
+from agentloop.spec.catalogue import NAMED_NUMBERS
 from agentloop.spec.modes import MOST_MODES, degrees, modes, stretches
 
 GRID_DIMENSIONS = 3
@@ -179,13 +180,13 @@ def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]
 def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
     terms = [*dict.fromkeys([*(t.category for t in facts.terms), *(t.name for t in facts.terms)])]
     coordinates = [coordinate.name for coordinate in facts.coordinates]
-    for what, names, known in (
-        ("loss term", spec.loss_weights, terms),
-        ("coordinate", spec.stretch, coordinates),
-    ):
-        for name in names:
+    for field in NAMED_NUMBERS:
+        what, known = ("loss term", terms) if field == "loss_weights" else ("coordinate", coordinates)
+        for name in getattr(spec, field):
             if name not in known:
-                raise RefusedDesignError(unknown_name(what, name, known))
+                raise RefusedDesignError(f"{field}: {unknown_name(what, name, known)}")
+    if any(c.periodic and f"zoom.{c.name}" in spec.effective for c in facts.coordinates):
+        raise RefusedDesignError("a periodic coordinate cannot be zoomed")
     for category in ("initial", "boundary"):
         possible = any(term.can_be_exact and term.category == category for term in facts.terms)
         if getattr(spec.constraints, category) == "exact" and not possible:
@@ -199,7 +200,9 @@ def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
             f"a spectral basis needs from 2 to {MOST_MODES} modes; change degree or norm"
         )
     if spec.enrichment.kind == "poles" and not (facts.is_plane and spec.sampling.kind == "graded"):
-        raise RefusedDesignError("poles need graded sampling, and two space coordinates that are not periodic")
+        raise RefusedDesignError(
+            "poles need graded sampling, and two space coordinates that are not periodic"
+        )
     if spec.features.kind == "gaussian" and len(coordinates) > GRID_DIMENSIONS:
         raise RefusedDesignError(f"gaussian features cover at most {GRID_DIMENSIONS} coordinates")
 

@@ -7,7 +7,7 @@ from typing import Any
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
-from agentloop.spec.catalogue import CATALOGUE, SHARE, STRETCH, WEIGHT, Parameter
+from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS, SHARE, Parameter
 from agentloop.spec.cost import RefusedDesignError, feature_count, plan
 from agentloop.spec.modes import degrees
 
@@ -16,9 +16,9 @@ Edits = Mapping[str, Any]
 
 def parameter_at(spec: AlgorithmSpec, path: str) -> Parameter | None:
     """The declaration of the number at a path."""
-    head, _, name = path.partition(".")
-    if head in ("stretch", "loss_weights"):
-        return STRETCH if head == "stretch" else WEIGHT
+    head, _, rest = path.partition(".")
+    if head in NAMED_NUMBERS and rest:
+        return NAMED_NUMBERS[head]
     owner, _, name = path.rpartition(".")
     if name == "share":
         return SHARE
@@ -46,7 +46,7 @@ def edited(spec: AlgorithmSpec, edits: Edits) -> AlgorithmSpec:
     tree = spec.model_dump(mode="json", exclude={"metadata"})
     for path, value in edits.items():
         head, _, rest = path.partition(".")
-        *steps, last = [head, rest] if head in ("stretch", "loss_weights") and rest else path.split(".")
+        *steps, last = [head, rest] if head in NAMED_NUMBERS and rest else path.split(".")
         node = tree
         for step in steps:
             node = node[int(step) if isinstance(node, list) else step]

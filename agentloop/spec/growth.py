@@ -47,7 +47,12 @@ def _more_features(
                 edits["features.scale"] = spec.features["scale"] * factor**0.7
         return with_enough_points(edited(spec, edits), facts, 1.15)
 
-    return largest(make, lambda design: fits(design, facts, budget), 0.5, 2.2 if bold else 1.45)
+    return largest(
+        make,
+        lambda design: fits(design, facts, budget),
+        0.5,
+        (2.2 if bold else 1.45) ** (2 if dimension == 1 else 1),
+    )
 
 
 def _wider(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool) -> AlgorithmSpec:

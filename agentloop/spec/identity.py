@@ -8,7 +8,7 @@ import orjson
 
 from agentloop.record import Record
 from agentloop.spec.algorithm import AlgorithmSpec
-from agentloop.spec.catalogue import CATALOGUE
+from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS
 
 Value = str | float
 _DEFAULT_KINDS = {path: value for path, value in AlgorithmSpec().effective.items() if isinstance(value, str)}
@@ -51,7 +51,7 @@ def fingerprint(spec: AlgorithmSpec) -> str:
 
 def _text(fields: Mapping[str, Value], path: str) -> str:
     """Write a number, or a component as `kind(name=value, ...)`."""
-    value = fields.get(path, 1.0)
+    value = fields[path] if path in fields else NAMED_NUMBERS[path.partition(".")[0]].default
     if not isinstance(value, str):
         return f"{value:.6g}"
     inner = [f"{key.rpartition('.')[2]}={_text(fields, key)}" for key in fields if _owner(key) == path]
@@ -85,7 +85,7 @@ def changes(old: AlgorithmSpec, new: AlgorithmSpec) -> tuple[Change, ...]:
         found.append(Change(field="stages", old=first, new=second))
     for path in before | after:
         covered = any(path.startswith(f"{change.field}.") for change in found)
-        named_number = path.startswith(("stretch.", "loss_weights."))
+        named_number = path.partition(".")[0] in NAMED_NUMBERS
         in_both = named_number or (path in before and path in after)
         if in_both and not covered and before.get(path) != after.get(path):
             found.append(Change(field=path, old=_text(before, path), new=_text(after, path)))

@@ -1,26 +1,36 @@
 """The rule-based designer. It reads a request as data, and answers as an LLM would."""
 
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agentloop.events.calls import Prompt, Reply, Usage
-from agentloop.events.design import DesignRequest, Lesson, Proposal, Reflection, ReflectionRequest, Request
+from agentloop.events.design import (
+    DesignRequest,
+    Lesson,
+    Member,
+    Proposal,
+    Reflection,
+    ReflectionRequest,
+    Request,
+)
 from agentloop.llm.builtin.families import Families, Idea
 from agentloop.llm.builtin.moves import Moves
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.editing import fits
 from agentloop.spec.identity import Change, changes, fingerprint
 
-_INHERITED_TOGETHER = (
-    ("features", "enrichment", "network", "stretch", "stages", "precision", "training"),
+_ALWAYS_INHERITED = (("physical_parameters",), ("output_transform",))
+_INHERITED_IN_A_FAMILY = (
+    ("features", "enrichment", "stretch", "network", "sampling"),
+    ("zoom", "zoom_at"),
     ("activation", "initialization"),
-    ("output_transform",),
     ("constraints",),
     ("loss_weights", "weighting"),
-    ("sampling",),
-    ("physical_parameters",),
+    ("stages", "precision", "training"),
 )
+"""Parts that suit one family ruin another, such as a grid of points under a trained network."""
 
 
 class BuiltinDesigner:
@@ -39,7 +49,7 @@ class BuiltinDesigner:
 
 
 def design(request: DesignRequest) -> Proposal:
-    """The first idea that is new and can run. If there is none, the search rejects the last with its reason."""
+    """The first idea that is new and can run, or else the last, which the search rejects with its reason."""
     rng = random.Random(f"{request.seed}:{len(request.rejections)}")
     ideas = {"proposal": _proposals, "mutation": _mutations, "crossover": _crossovers}[request.operator]
     for idea in ideas(request, rng):
@@ -66,13 +76,33 @@ def design(request: DesignRequest) -> Proposal:
     )
 
 
+def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
+    layers = spec.network.kind != "linear" and spec.activation.kind
+    return spec.features.kind, spec.enrichment.kind, layers, spec.windows > 1, tuple(spec.zoom)
+
+
 def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    families = Families(request.facts, request.budget, rng).applicable()
-    first = (
-        request.slot + len(request.rejections) if request.generation == 0 else rng.randrange(len(families))
-    )
-    for index in range(first, first + 2 * len(families)):
+    """At first, each family in turn. Later, a promising one that is untried, or a leap from the leader."""
+    layers = request.population[0].diagnostics.layers if request.population else {}
+    families = Families(request.facts, request.budget, rng, layers).applicable()
+    if request.population and not request.rejections and request.slot == 0:
+        tried = {_family(member.spec) for member in request.population}
+        fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
+        yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)
+        leader = request.population[0]
+        for first, second in itertools.pairwise(itertools.islice(_changes_to(leader, request, rng), 8)):
+            yield _with_changes(first, leader.spec, second)
+    start = request.slot + len(request.rejections) + request.generation
+    for index in range(start, start + 2 * len(families)):
         yield families[index % len(families)]()
+
+
+def _with_changes(idea: Idea, parent: AlgorithmSpec, other: Idea) -> Idea:
+    """One idea, with the parts that another changed and it did not."""
+    parts = {
+        name: part for name, part in other.spec if getattr(idea.spec, name) == getattr(parent, name) != part
+    }
+    return Idea(idea.spec.replace(**parts), idea.promise, f"{idea.reason} {other.reason}")
 
 
 def _direction(change: Change) -> tuple[str, str]:
@@ -91,24 +121,38 @@ def _overlap(changed: Sequence[Change], lessons: Sequence[Lesson]) -> float:
     )
 
 
-def _mutations(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    parent, memory = request.parents[0], request.memory
+def _changes_to(parent: Member, request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
+    """In a random order that favours what is promising and what has worked, and shuns what has failed."""
+    memory = request.memory
+    standing = ((request.population[0].score + 1e-300) / (parent.score + 1e-300)) ** 0.1
     for _ in range(4):
         ideas = []
         for idea in Moves(parent, request.facts, request.budget, rng).all():
             changed = changes(parent.spec, idea.spec)
             record = min(2, _overlap(changed, memory.successes)) / 4 - _overlap(changed, memory.failures)
-            ideas.append(replace(idea, promise=idea.promise * 1.4**record))
-        yield from sorted(ideas, key=lambda idea: rng.expovariate(1) / idea.promise**3)
+            if changed:
+                ideas.append(replace(idea, promise=idea.promise * 1.4**record * min(1, max(standing, 0.1))))
+        yield from sorted(ideas, key=lambda idea: rng.expovariate(1) / idea.promise**4)
+
+
+def _mutations(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
+    return _changes_to(request.parents[0], request, rng)
 
 
 def _crossovers(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    first, second = (parent.spec for parent in request.parents)
-    for _ in range(24):
-        taken = [name for names in _INHERITED_TOGETHER if rng.random() < 0.35 for name in names]
-        child: AlgorithmSpec = first.replace(**{name: getattr(second, name) for name in taken})
-        differing = [name for name in taken if getattr(first, name) != getattr(second, name)]
-        yield Idea(child, 0.3, f"The second parent's {', '.join(differing)} in the first.")
+    """The better parent, improved as a mutation would, with parts of the other that can suit it."""
+    first, second = request.parents
+    related = _family(first.spec)[:4] == _family(second.spec)[:4]
+    groups = _ALWAYS_INHERITED + (_INHERITED_IN_A_FAMILY if related else ())
+    lag = (first.score + 1e-300) / (second.score + 1e-300)
+    for idea in _changes_to(first, request, rng):
+        taken = [name for names in groups if rng.random() < 0.5 * min(1, lag) ** 0.3 for name in names]
+        mixed = first.spec.replace(**{name: getattr(second.spec, name) for name in taken})
+        differing = ", ".join(name for name in taken if getattr(first.spec, name) != getattr(mixed, name))
+        reason = (
+            f"Takes the other parent's {differing}." if differing else "No part of the other parent suits."
+        )
+        yield _with_changes(idea, first.spec, Idea(mixed, idea.promise, reason))
 
 
 def reflect(request: ReflectionRequest) -> Reflection:

@@ -2,10 +2,11 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agentloop.events.jobs import Layer
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import TRAINING_WORK, Budget
@@ -28,13 +29,21 @@ def exact_where_possible(facts: ProblemFacts, windows: bool = False) -> dict[str
     return {category: "exact" if category in possible else "soft" for category in ("initial", "boundary")}
 
 
+def zoom_on(name: str, layer: Layer, rng: random.Random) -> dict[str, float]:
+    return {f"zoom.{name}": max(2, rng.uniform(0.7, 2) / layer.width), f"zoom_at.{name}": layer.at}
+
+
 class Families:
-    def __init__(self, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
+    def __init__(
+        self, facts: ProblemFacts, budget: Budget, rng: random.Random, layers: Mapping[str, Layer]
+    ) -> None:
+        """`layers` are those that the search has found in the solution so far."""
         self._facts, self._rng, self._steps = facts, rng, budget.steps
+        self._zooms = {k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, rng).items()}
         self._budget = budget if budget.steps is None else Budget(work=TRAINING_WORK)
         self._dimension = len(facts.coordinates)
         self._frequencies = [max(1.0, coordinate.frequency) for coordinate in facts.coordinates]
-        self._smooth = facts.is_box and not facts.singular_points
+        self._smooth = facts.is_box and not facts.singular_points and not layers
 
     def applicable(self) -> list[Callable[[], Idea]]:
         families = [self.spectral, self.tanh_network]
@@ -55,7 +64,10 @@ class Families:
         }
 
     def _common(self, inner_points: float) -> dict[str, Any]:
-        on_face = min(2 * inner_points, max(48, (2.5 if self._facts.is_box else 6) * inner_points ** (1 - 1 / self._dimension)))
+        on_face = min(
+            2 * inner_points,
+            max(48, (2.5 if self._facts.is_box else 6) * inner_points ** (1 - 1 / self._dimension)),
+        )
         edits: dict[str, Any] = {"sampling.boundary_points": on_face, "sampling.initial_points": 2 * on_face}
         if any(term.category == "data" for term in self._facts.terms):
             # Noise must not buy a better fit with a wrong equation.
@@ -73,6 +85,10 @@ class Families:
                 "training": component("training", "windows", count=windows) if windows > 1 else "whole",
             }
         )
+
+        # A solve has no trouble with stiff weights, and conditions that give way spoil everything downstream.
+        present = {term.category for term in self._facts.terms} & {"initial", "boundary", "interface"}
+        base = edited(base, {f"loss_weights.{category}": 100 for category in sorted(present)})
 
         def sized(factor: float) -> AlgorithmSpec:
             spec = with_enough_points(edited(base, make(factor)), self._facts)
@@ -94,7 +110,8 @@ class Families:
             sizes = wanted(factor)
             degree = max(1, round(max(sizes)))
             features = component("features", "spectral", degree=degree, norm=norm)
-            return {"features": features, **self._stretch(sizes, features["params"]["degree"]), **others}
+            stretch = self._stretch(sizes, features["params"]["degree"])
+            return {"features": features, **stretch, **self._zooms, **others}
 
         return self._fixed(make, high, windows)
 
@@ -104,7 +121,7 @@ class Families:
 
     def spectral(self) -> Idea:
         wanted = self._degrees()
-        high = 1 if self._facts.linear and self._smooth else 2
+        high = 1 if self._facts.linear and self._smooth else 2 if self._dimension > 1 else 4
         spec = self._polynomials(lambda factor: [factor * degree for degree in wanted], high)
         return Idea(spec, 0.9 if self._smooth else 0.6, "A smooth solution suits a spectral basis.")
 
@@ -117,12 +134,12 @@ class Families:
         roles = [coordinate.role for coordinate in self._facts.coordinates]
         pace, wanted = self._frequencies[roles.index("time")], self._degrees()
         in_time = {1: 20, 2: 9}.get(self._dimension, 6)
-        windows = round(self._about(max(24 if self._dimension == 1 else 6, min(pace, 200))))
+        windows = round(self._about(max({1: 24, 2: 12}.get(self._dimension, 6), min(pace, 200))))
 
         def sizes(factor: float) -> list[float]:
             return [in_time if role == "time" else factor * n for role, n in zip(roles, wanted, strict=True)]
 
-        spec = self._polynomials(sizes, 1.2 if self._facts.linear else 4, windows)
+        spec = self._polynomials(sizes, 1.2 if self._facts.linear and self._smooth else 3, windows)
         return Idea(spec, 0.85, "Short windows keep each solve small and respect causality.")
 
     def bumps(self) -> Idea:

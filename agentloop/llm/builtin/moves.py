@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from agentloop.events.design import Member
-from agentloop.llm.builtin.families import Idea, exact_where_possible
+from agentloop.llm.builtin.families import Idea, exact_where_possible, zoom_on
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
@@ -29,6 +29,9 @@ class Moves:
     def __init__(self, parent: Member, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
         self._spec, self._seen, self._metrics = parent.spec, parent.diagnostics, parent.metrics
         self._facts, self._budget, self._rng = facts, budget, rng
+        # A solve costs the cube of the features. With much of the budget unused, take longer strides.
+        room = (budget.work / max(parent.metrics.work, 1e-3)) ** (1 / (3 * len(facts.coordinates)))
+        self._growth = rng.uniform(1.25, 1.9) * min(2, max(1, room / 2))
 
     def all(self) -> Iterator[Idea]:
         yield from self._points_and_weights()
@@ -38,6 +41,7 @@ class Moves:
         else:
             yield from self._solver()
             yield from self._more_features()
+            yield from self._zoom()
             yield from self._spectral() if self._seen.unresolved else self._other_features()
         yield from self._blind()
 
@@ -107,10 +111,26 @@ class Moves:
             saved[path] = min(float(spec.effective[path]), last.steps / spec.windows + 1)
 
         def make(factor: float) -> AlgorithmSpec:
-            return with_enough_points(edited(spec, {**saved, f"features.{size}": spec.features[size] * factor}), self._facts)
+            return with_enough_points(
+                edited(spec, {**saved, f"features.{size}": spec.features[size] * factor}), self._facts
+            )
 
-        larger = largest(make, self._fits, 1, self._rng.uniform(1.3, 2))
-        yield Idea(larger, 0.8 * min(1, 1.5 * larger.features[size] / spec.features[size] - 1.2), "More features.")
+        larger = largest(make, self._fits, 1, self._growth)
+        yield Idea(
+            larger, 0.8 * min(1, 1.5 * larger.features[size] / spec.features[size] - 1.2), "More features."
+        )
+
+    def _zoom(self) -> Iterator[Idea]:
+        for name, layer in self._seen.layers.items():
+            if f"zoom.{name}" not in self._spec.effective:
+                yield self._idea(
+                    zoom_on(name, layer, self._rng), 0.95, f"There is a thin layer along {name}."
+                )
+        for name in self._spec.zoom:
+            for low, high, promise in ((2, 6, 0.7), (0.25, 0.6, 0.45)):
+                yield self._idea(
+                    self._times(f"zoom.{name}", low, high), promise, "Fit the zoom to the layer."
+                )
 
     def _spectral(self) -> Iterator[Idea]:
         spec, facts = self._spec, self._facts
@@ -128,10 +148,9 @@ class Moves:
 
             return largest(make, self._fits, 0.3, most)
 
-        growth = self._rng.uniform(1.25, 1.9)
         extremes = {name: ideal[name] for name in (by_need[0], by_need[-1])}
         yield Idea(
-            resized({}, extremes, growth), 0.85, f"Move resolution to {by_need[0]}, the least resolved."
+            resized({}, extremes, self._growth), 0.85, f"Move resolution to {by_need[0]}, the least resolved."
         )
         if facts.can_march and facts.time:
             time = facts.time.name

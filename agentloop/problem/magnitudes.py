@@ -48,6 +48,7 @@ class Magnitudes:
         }
         self._given = Frequencies(*np.max(list(self._sources.values()), axis=0))
         self._lowest = {field: self._lowest_mode(field) for field in self.fields}
+        self._drivers: dict[str, set[str]] = {field: set() for field in self.fields}
         for _ in range(_PASSES):
             self._update_wavenumbers()
             for field in self.fields:
@@ -237,18 +238,33 @@ class Magnitudes:
         return gauge.law in self._clashing or gauge.law.residual.has(self.frame.symbols[self.frame.time or 0])
 
     def _size(self, field: str, spread: float) -> float:
-        own = max((self._size_in_equation(gauge, field) for gauge in self._owned[field]), default=0.0)
+        sizes = [self._size_in_equation(gauge, field) for gauge in self._owned[field]]
+        own, driver = max(sizes, key=lambda each: each[0], default=(0.0, None))
         # An equation that is no field's own, such as continuity, caps what the others ask.
         constraints = [
-            self._size_in_equation(gauge, field)
+            self._size_in_equation(gauge, field)[0]
             for gauge in self.equations
             if field in gauge.fields and not any(gauge in owned for owned in self._owned.values())
         ]
-        by_equations = min((size for size in (own, *constraints) if size), default=0.0)
+        drivers = {driver, *self._drivers[driver]} if driver else set()
+        # A reaction does not exceed the action. Without this, sizes would grow around a loop of couplings.
+        reactions = [
+            self._size_of_reaction(gauge, field)
+            for each in drivers
+            for gauge in self._owned[each]
+            if own and field in gauge.fields and gauge not in self._owned[field]
+        ]
+        by_equations = min((size for size in (own, *constraints, *reactions) if size), default=0.0)
         forced = [
             gauge for gauge in self.conditions if self._binds(gauge, field) and not self._gives_values(gauge)
         ]
-        return max(spread, by_equations, *(self._size_in_condition(gauge, field) for gauge in forced))
+        by_conditions = max([spread, *(self._size_in_condition(gauge, field) for gauge in forced)])
+        self._drivers[field] = drivers if by_equations > by_conditions else set()
+        return max(by_equations, by_conditions)
+
+    def _size_of_reaction(self, gauge: Gauge, field: str) -> float:
+        others = [size for jet, size in gauge.terms(self.state).items() if jet.function != field]
+        return self._balance(gauge, field, max(others), self.state.wavenumbers)
 
     def _binds(self, gauge: Gauge, field: str) -> bool:
         """Whether the field has the condition's highest derivative across its place."""
@@ -256,31 +272,42 @@ class Magnitudes:
         orders = [(sum(jet.orders[axis] for axis in axes), jet.function) for jet in gauge.jets]
         return bool(orders) and (max(orders)[0], field) in orders
 
-    def _size_in_equation(self, gauge: Gauge, field: str) -> float:
+    def _size_in_equation(self, gauge: Gauge, field: str) -> tuple[float, str | None]:
+        """The size, and the field that drives it if no source does."""
         forcing, lowest = gauge.forcing(self.state), self._lowest[field]
         # In a system a field's stiffness may come through the others, and shows only as a frequency.
         slowest = np.maximum(lowest, self._oscillation if len(gauge.fields) > 1 else 0)
-        others = [
-            (size, jet.orders) for jet, size in gauge.terms(self.state).items() if jet.function != field
-        ]
-        coupling, orders = max(others, default=(0.0, ()))
-        # A field driven by another's slope varies along that coordinate as the other does.
-        driven = np.maximum(np.maximum(lowest, self._found), self.state.wavenumbers * np.sign(orders or 0))
         peak, mean = float(np.abs(forcing).max()), abs(float(forcing.mean()))
-        return max(
+        by_source = max(
             self._balance(gauge, field, peak, np.maximum(slowest, self._sources[gauge].typical)),
             # The mean of an oscillating source is the sampling's error, not a source.
             self._balance(gauge, field, mean if mean > 0.3 * np.abs(forcing).mean() else 0.0, slowest),
-            self._balance(gauge, field, coupling, driven),
         )
+        others = [(size, jet) for jet, size in gauge.terms(self.state).items() if jet.function != field]
+        if not others:
+            return by_source, None
+        coupling, jet = max(others)
+        # A field driven by another's slope varies along that coordinate as the other does.
+        driven = np.maximum(np.maximum(lowest, self._found), self.state.wavenumbers * np.sign(jet.orders))
+        by_coupling = self._balance(gauge, field, coupling, driven)
+        if field in self._drivers[jet.function]:  # Its own echo does not make a field larger.
+            return max(by_source, min(by_coupling, self.state.sizes[field])), None
+        return (by_coupling, jet.function) if by_coupling > by_source else (by_source, None)
 
     def _size_in_condition(self, gauge: Gauge, field: str) -> float:
         wavenumbers = np.maximum(self._lowest[field], self._rate)
-        if all(sum(jet.orders) <= 1 for jet in gauge.jets):
-            # A flux into a body that barely leaks piles up: the depth that it fills counts twice.
-            wavenumbers = np.minimum(wavenumbers, wavenumbers**2 / QUARTER_WAVE)
-        wavenumbers = self._or_free(wavenumbers)
-        return self._balance(gauge, field, float(np.abs(gauge.forcing(self.state)).max()), wavenumbers)
+        forcing = np.abs(gauge.forcing(self.state))
+        if any(sum(jet.orders) > 1 for jet in gauge.jets):
+            return self._balance(gauge, field, float(forcing.max()), self._or_free(wavenumbers))
+        # A flux into a body that barely leaks piles up: the depth that it fills counts twice. That goes for
+        # its mean over the whole face, while the peak of a patch only has to spread.
+        piled = self._or_free(np.minimum(wavenumbers, wavenumbers**2 / QUARTER_WAVE))
+        part = gauge.part
+        share = float(np.prod([width / 2 for width in part.high - part.low if width])) if part else 1.0
+        return max(
+            self._balance(gauge, field, float(forcing.mean()) * share, piled),
+            self._balance(gauge, field, float(forcing.max()), np.maximum(piled, QUARTER_WAVE)),
+        )
 
     def _or_free(self, wavenumbers: Array) -> Array:
         """Where nothing holds a field, its lowest mode that is not uniform."""

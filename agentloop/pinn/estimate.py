@@ -9,31 +9,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentloop.events.jobs import Estimated, Verdict
-from agentloop.pinn.inference import Linearization, field_values, has_measurements
+from agentloop.pinn.doubts import contradiction, leaves_table, non_uniqueness
+from agentloop.pinn.inference import Linearization, Noise, field_values, has_measurements
 from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.storage import Stored
-from agentloop.pinn.validation import even_points
+from agentloop.pinn.validation import even_points, user_coordinates
 from agentloop.problem.model import Array
 from agentloop.problem.places import selected
 
 CONVERGED, NOT_SOLVED = 1e-3, 1e-1
-_ROUNDING = 1e-15
 _LEAST_FACTOR = 0.02
-_NOT_UNIQUE = 1e8
-"""An amplification that a well-posed problem does not reach."""
-_LARGEST_LINEARIZATION = 2500
-
-
-def residual_size(stored: Stored) -> float:
-    """Of the equations and conditions, without the measurements."""
-    measured = {term.name for term in stored.model.problem.terms if term.category == "data"}
-    return _ROUNDING + float(
-        np.linalg.norm([size for name, size in stored.terms.items() if name not in measured])
-    )
+_POINTS = 2048
 
 
 def _values(stored: Stored) -> Array:
-    points = selected(even_points(stored.model.problem), slice(2048))
+    points = selected(even_points(stored.model.problem), slice(_POINTS))
     return np.array(evaluate(stored.model, field_values(stored.model), points))
 
 
@@ -43,40 +33,84 @@ def _variations(values: Array, residual: float) -> Array:
     return np.where(spreads < min(1e-3, 100 * residual), 1.0, spreads)
 
 
-def _from_peers(stored: Stored, values: Array, variations: Array, peers: Sequence[Stored]) -> float:
-    residual = residual_size(stored)
-    factors = []
-    for peer in sorted(peers, key=residual_size)[:4]:
-        difference = np.max(np.sqrt(np.mean((_values(peer) - values) ** 2, axis=1)) / variations)
-        factors.append(difference / max(residual, residual_size(peer)))
+def error_from_peers(residual: float, peers: Sequence[tuple[float, float]]) -> float:
+    """Each peer is given by its residual and its relative difference from the model."""
+    factors = sorted(difference / max(residual, other) for other, difference in peers)
     # The second largest: one peer may be a near copy of this model, and one may be lost altogether.
-    factor = sorted(factors)[-2] if len(factors) > 2 else max(factors, default=1 / variations.min())
-    return float(residual * max(factor, _LEAST_FACTOR))
-
-
-def _is_unique(candidates: Sequence[Stored]) -> bool:
-    """Whether the equations pin the fields down. Any good model of the problem shows that."""
-    affordable = [c for c in candidates if len(c.model.last_layer_index()) <= _LARGEST_LINEARIZATION]
-    witness = min(affordable or candidates, key=residual_size)
-    return Linearization(witness.model).amplification() < _NOT_UNIQUE
+    return residual * max(factors[-2] if len(factors) > 2 else factors[-1], _LEAST_FACTOR)
 
 
 def estimate(stored: Stored, peers: Sequence[Stored]) -> Estimated:
-    values = _values(stored)
-    variations = _variations(values, residual_size(stored))
-    noise = Linearization(stored.model).noise() if has_measurements(stored.model) else None
-    from_noise = float(np.max(noise.fields / variations)) if noise else 0.0
-    error = _from_peers(stored, values, variations, peers)
-    at_noise = bool(noise and noise.explains_misfit and error < from_noise < NOT_SOLVED)
-    error = max(error, from_noise)
-    verdict: Verdict = "converged" if error <= CONVERGED or at_noise else "uncertain"
-    if verdict == "converged" and not _is_unique([stored, *peers]):
+    problem, values = stored.model.problem, _values(stored)
+    variations = _variations(values, stored.residual)
+    closest = sorted(peers, key=lambda peer: peer.residual)[:4]
+    differences = [np.abs(_values(peer) - values) / variations[:, None] for peer in closest]
+    error, worst = stored.residual / float(variations.min()), stored.diagnostics.peak_at
+    if closest:
+        sizes = [float(np.sqrt(np.mean(difference**2, axis=1)).max()) for difference in differences]
+        error = error_from_peers(
+            stored.residual, [(p.residual, d) for p, d in zip(closest, sizes, strict=True)]
+        )
+        worst = user_coordinates(
+            problem, even_points(problem).coordinates[differences[0].max(axis=0).argmax()]
+        )
+
+    noise, at_noise, doubt = None, False, leaves_table(stored) or contradiction(stored, closest)
+    if has_measurements(stored.model):
+        noise = Linearization(stored.model).noise()
+        from_noise = float(np.max(noise.fields / variations))
+        at_noise = noise.explains_misfit and error < max(from_noise, CONVERGED) and from_noise < NOT_SOLVED
+        # A misfit that is not noise is an error of the model.
+        error = max(
+            error, from_noise, 0 if noise.explains_misfit else stored.misfit / float(variations.min())
+        )
+        doubt = doubt or _inseparable(noise)
+    if not doubt and (error <= CONVERGED or at_noise):
+        doubt = non_uniqueness([stored, *peers])
+    if doubt or not np.isfinite(error):
         error, at_noise = 1.0, False
+
+    verdict: Verdict = "not_solved" if error > NOT_SOLVED else "uncertain"
+    if error <= CONVERGED or at_noise:
+        verdict = "converged"
     return Estimated(
         error_estimate=error,
-        verdict="not_solved" if error > NOT_SOLVED else verdict,
-        at_noise=at_noise,
-        explanation="",
+        verdict=verdict,
+        # An unknown function still has its smoothing to be chosen, which the search does.
+        at_noise=at_noise and error > 1e-9 and not problem.unknown_functions,
+        explanation=doubt or _explanation(stored, error, worst, noise, verdict),
         uncertainties=noise.constants if noise else {},
         inseparable=noise.inseparable if noise else (),
+    )
+
+
+def _inseparable(noise: Noise) -> str | None:
+    groups = "; nor ".join(" from ".join(group) for group in noise.inseparable)
+    advice = "only a combination of them is known. Give one its value, or measure something else."
+    return f"The measurements cannot tell {groups}: {advice}" if groups else None
+
+
+def _explanation(
+    stored: Stored, error: float, worst: dict[str, float], noise: Noise | None, verdict: Verdict
+) -> str:
+    place = ", ".join(f"{name} = {value:.4g}" for name, value in worst.items())
+    sentences = [
+        f"The error is about {error:.0e} of the solution's variation, and is likely largest near {place}."
+    ]
+    if noise and noise.explains_misfit:
+        sentences.append("What is left of the misfit to the measurements looks like noise.")
+    if verdict != "converged":
+        sentences.append(_advice(stored, noise))
+    return " ".join(sentences)
+
+
+def _advice(stored: Stored, noise: Noise | None) -> str:
+    seen = stored.diagnostics
+    if noise and not noise.explains_misfit and stored.misfit > stored.residual:
+        return "The measurements differ from it by more than noise: check the equations, units and guesses."
+    text = next((term.text for term in stored.model.problem.terms if term.name == seen.dominant_term), None)
+    local = " The trouble is local: look for a jump or a corner in the data there." if seen.peak > 20 else ""
+    return (
+        f"The largest residual is in {text or 'the joints between time windows'}.{local} "
+        "Try a higher --effort, more --generations, or a smaller range."
     )

@@ -1,6 +1,6 @@
 """How a model responds to its residuals and its measurements, from its linearization.
 
-The linearization is in the last layers and the unknowns of the first window.
+The linearization is of the first window. Of a large network it takes the last layers and the unknowns.
 """
 
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ from agentloop.pinn.trainer import draw_system
 from agentloop.problem.model import Array, Jet
 
 _RESPONSE_POINTS = 384
+_MOST_PARAMETERS = 2000
 
 
 def field_values(model: Model) -> list[sympy.Expr]:
@@ -46,8 +47,11 @@ class Linearization:
         if model.spec.weighting.kind == "gradient":
             self._system.balance(self._rng)
         self._residuals = self._system.residuals(record=True).double()
-        self._jacobian = self._system.jacobian(last_layer=True).double()
-        self._whitened = LeastSquares(self._jacobian, self._residuals, 1e-12).whitened
+        self._last_layer = model.parameters.shape[1] > _MOST_PARAMETERS
+        self._jacobian = self._system.jacobian(self._last_layer).double()
+        # Most directions in a network's parameters do almost nothing, and training leaves them alone.
+        ridge = 1e-12 if model.spec.network.kind == "linear" else 1e-6
+        self._whitened = LeastSquares(self._jacobian, self._residuals, ridge).whitened
         self._data = [block for block in self._system.blocks if block.term.category == "data"]
 
     def _responses(self, expressions: Sequence[sympy.Expr], count: int) -> Tensor:
@@ -58,7 +62,7 @@ class Linearization:
         sheet.evaluate(record=True)
         rows = model.parameters.new_empty(len(expressions), len(points.material), self._jacobian.shape[1])
         for index, out in enumerate(rows):
-            sheet.write_jacobian(index, torch.ones_like(out[:, 0]), out, last_layer=True)
+            sheet.write_jacobian(index, torch.ones_like(out[:, 0]), out, self._last_layer)
         return self._whitened(rows.flatten(0, 1).double()).view(rows.shape)
 
     def amplification(self) -> float:

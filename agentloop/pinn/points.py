@@ -57,10 +57,11 @@ def _singular_distance(problem: Problem, coordinates: Array) -> Array:
     return np.asarray(np.linalg.norm(offsets, axis=2).min(axis=1, initial=np.inf))
 
 
-def emphasis(problem: Problem, term: Term, points: Points) -> Array:
+def emphasis(problem: Problem, term: Term, points: Points, crowded: bool = False) -> Array:
     """How much each row of a term counts, at most about 1.
 
-    Derivatives of the true solution are unbounded at a singular point, so residuals fade towards one.
+    Derivatives of the true solution are unbounded at a singular point, so residuals fade towards one: just
+    fast enough that each ring around it counts alike. For points `crowded` into the rings, that is faster.
     Measurements count by their stated precision.
     """
     if term.integrands and points.weights is not None:
@@ -70,7 +71,7 @@ def emphasis(problem: Problem, term: Term, points: Points) -> Array:
     if term.place.fixed_points or not len(problem.singular_points):
         return np.ones(len(points.coordinates))
     order = max((sum(jet.orders) for jet in jets_in(term.residual)), default=0)
-    power = max(0.5, order)
+    power = max(0.5, order - (0 if crowded else 1 if term.category == "equation" else 0.5))
     return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
 
 
@@ -118,13 +119,12 @@ class Sampler:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
         if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
             parts += self._along_outlines(sum(len(part.material) for part in parts), span)
-        centres, closest = (
-            self._problem.singular_points,
-            np.full(len(self._problem.singular_points), 0.5**REFINEMENTS),
-        )
         if self._model.spec.enrichment.kind == "poles":
-            centres, closest = corners(self._problem)
-        parts += [self._near(place, *corner, span) for corner in zip(centres, closest, strict=True)]
+            parts += [
+                self._near(place, *corner, span) for corner in zip(*corners(self._problem), strict=True)
+            ]
+        elif self._model.spec.features.kind == "gaussian":
+            parts += [self._near(place, at, 0.5**REFINEMENTS, span) for at in self._problem.singular_points]
         return joined(parts)
 
     def _grid(self, place: Place, material: int, span: tuple[float, float]) -> Points:

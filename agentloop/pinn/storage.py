@@ -1,5 +1,6 @@
 """A trained model as safetensors bytes. Opening them runs nothing but this package."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,19 @@ class Stored:
     terms: dict[str, float]
     """The root mean square of each residual."""
     diagnostics: Diagnostics
+
+    def _size(self, of_data: bool) -> float:
+        measured = {term.name for term in self.model.problem.terms if term.category == "data"}
+        return math.hypot(*(size for name, size in self.terms.items() if (name in measured) == of_data))
+
+    @property
+    def residual(self) -> float:
+        """Of the equations and conditions, and never below rounding."""
+        return self._size(of_data=False) + 1e-15
+
+    @property
+    def misfit(self) -> float:
+        return self._size(of_data=True)
 
 
 def _outputs(model: Model, coordinates: Array) -> Array:

@@ -12,6 +12,7 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.points import emphasis
 from agentloop.pinn.sheet import Sheet
 from agentloop.problem.model import Points, Term
+from agentloop.spec.cost import crowds_corners
 
 Batch = tuple[Sequence[Term], Points]
 
@@ -42,7 +43,7 @@ class System:
                 continue
             self._sheets.append(Sheet(model, form_of(model.problem, terms), points, window))
             for index, term in enumerate(terms):
-                rows = emphasis(model.problem, term, points)
+                rows = emphasis(model.problem, term, points, crowds_corners(model.spec))
                 strength = np.sqrt(np.prod([given.get(name, 1) for name in {term.name, term.category}]))
                 self.blocks.append(
                     Block(term, self._sheets[-1], index, slice(start, start + len(rows)), strength)

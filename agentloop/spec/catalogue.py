@@ -109,7 +109,9 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     "sampling": _slot(
         Declaration("uniform", "random points", (*_POINTS, _ROUNDS)),
         Declaration("sobol", "low-discrepancy points", (*_POINTS, _ROUNDS)),
-        Declaration("graded", "a grid, denser at faces and singular points; suits spectral", _POINTS),
+        Declaration(
+            "graded", "a grid, denser at faces, that also covers a box's faces; suits fixed features", _POINTS
+        ),
         Declaration(
             "adaptive",
             "redraws points where the residual is large",

@@ -63,6 +63,13 @@ def point_count(spec: AlgorithmSpec, category: Category) -> int:
     return spec.sampling.whole(names.get(category, "points"))
 
 
+def crowds_corners(spec: AlgorithmSpec) -> bool:
+    """Graded points crowd towards singular points only for features that can follow them there."""
+    return spec.sampling.kind == "graded" and (
+        spec.enrichment.kind == "poles" or spec.features.kind == "gaussian"
+    )
+
+
 def grid_counts(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     """The sides of a graded grid: in proportion to the modes of a spectral basis, or else to the stretch."""
     sides = (
@@ -91,7 +98,9 @@ def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
     if term.fixed_points or spec.sampling.kind != "graded" or dimension > GRID_DIMENSIONS:
         return term.fixed_points or point_count(spec, term.category)
     counts = grid_counts(spec, facts)
-    near = _NEAR_CORNER * (facts.singular_points + 2 * (spec.enrichment.kind == "poles"))
+    near = (
+        _NEAR_CORNER * crowds_corners(spec) * (facts.singular_points + 2 * (spec.enrichment.kind == "poles"))
+    )
     if term.dimension == dimension:
         plain = facts.is_box and facts.materials == 1
         return math.prod(counts) * (1 if plain else facts.materials + 0.4) + near

@@ -42,6 +42,7 @@ class Families:
         self._zooms = {k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, rng).items()}
         self._budget = budget if budget.steps is None else Budget(work=TRAINING_WORK)
         self._dimension = len(facts.coordinates)
+        self._has_data = any(term.category == "data" for term in facts.terms)
         self._frequencies = [max(1.0, coordinate.frequency) for coordinate in facts.coordinates]
         self._smooth = facts.is_box and not facts.singular_points and not layers
 
@@ -69,9 +70,9 @@ class Families:
             max(48, (2.5 if self._facts.is_box else 6) * inner_points ** (1 - 1 / self._dimension)),
         )
         edits: dict[str, Any] = {"sampling.boundary_points": on_face, "sampling.initial_points": 2 * on_face}
-        if any(term.category == "data" for term in self._facts.terms):
+        if self._has_data:
             # Noise must not buy a better fit with a wrong equation.
-            edits["loss_weights.data"] = self._about(0.01, 3)
+            edits["loss_weights.data"] = self._about(0.03, 3)
         return edits
 
     def _fixed(self, make: Callable[[float], dict[str, Any]], high: float, windows: int = 1) -> AlgorithmSpec:
@@ -88,7 +89,8 @@ class Families:
 
         # A solve has no trouble with stiff weights, and conditions that give way spoil everything downstream.
         present = {term.category for term in self._facts.terms} & {"initial", "boundary", "interface"}
-        base = edited(base, {f"loss_weights.{category}": 100 for category in sorted(present)})
+        if not self._has_data:
+            base = edited(base, {f"loss_weights.{category}": 100 for category in sorted(present)})
 
         def sized(factor: float) -> AlgorithmSpec:
             spec = with_enough_points(edited(base, make(factor)), self._facts)

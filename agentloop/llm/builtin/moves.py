@@ -80,6 +80,16 @@ class Moves:
             yield self._idea({"constraints": exact}, promise, "Exact conditions remove competing losses.")
 
     def _unknowns(self) -> Iterator[Idea]:
+        misfit = math.hypot(*(self._metrics.terms[t.name] for t in self._facts.terms if t.category == "data"))
+        if misfit:
+            violation = math.sqrt(max(0, self._metrics.physics**2 - misfit**2))
+            yield self._idea(
+                self._times("loss_weights.data", 5, 50), 0.6, "The measurements may count too little."
+            )
+            promise = 0.7 if violation > 0.1 * misfit else 0.2
+            yield self._idea(
+                self._times("loss_weights.data", 0.03, 0.3), promise, "Noise bends the equations."
+            )
         if self._facts.unknown_functions:
             yield self._idea(
                 self._times("physical_parameters.smoothing", 0.03, 30), 0.7, "Smooth the unknown."

@@ -7,7 +7,7 @@ import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import Probes
-from agentloop.problem.model import Array, Indices, Jet
+from agentloop.problem.model import Array, Indices, Jet, Points
 from agentloop.problem.places import Part
 from agentloop.problem.statement import Law, Statement
 from agentloop.problem.symbolic import evaluator, partial, symbols_in
@@ -81,6 +81,19 @@ class Gauge:
         user = self.frame.user(self.points.coordinates if coordinates is None else coordinates)
         inputs = (values if rows is None else values[rows] for values in self.points.inputs.values())
         return self._evaluate(*np.moveaxis(user, -1, 0), *inputs, *jets, *self.guesses.values())
+
+    def evaluate_at(self, points: Points, jets: list[Array]) -> list[Array]:
+        """The same at other points of the law's place."""
+        inputs = (points.inputs[symbol] for symbol in self.points.inputs)
+        return self._evaluate(*self.frame.user(points.coordinates).T, *inputs, *jets, *self.guesses.values())
+
+    def mean(self, values: Array) -> float:
+        """Over the place, by measure: a small material has more than its share of the probes."""
+        pieces = [piece for piece in (self.part.pieces if self.part else []) if piece.material is not None]
+        masks = [(self.points.material == piece.material, piece.measure) for piece in pieces]
+        parts = [(values[mask].mean(), measure) for mask, measure in masks if mask.any()]
+        means, measures = zip(*parts or [(values.mean(), 1.0)], strict=True)
+        return float(np.average(means, weights=measures))
 
     def forcing(self, state: State) -> Array:
         """What is left of the law when the fields are uniform at their offsets, without rounding's share."""

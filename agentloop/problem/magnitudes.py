@@ -16,6 +16,7 @@ from agentloop.problem.gauge import Gauge, State
 from agentloop.problem.model import Array, Jet, Scale
 from agentloop.problem.pilot import pilot_ranges
 from agentloop.problem.roots import sign_changes
+from agentloop.problem.sketch import corrected
 from agentloop.problem.statement import Law, Statement, Unknown
 
 QUARTER_WAVE = np.pi / 4
@@ -62,6 +63,8 @@ class Magnitudes:
         for field in self.fields:
             size = self.state.sizes[field] or self._size_by_association(field)
             self.state = self.state.resized(field, size or abs(self.state.offsets[field]) or 1.0)
+        if self.is_forced and not marched:
+            self.state = corrected(statement, self.gauges, self.state)
         self._update_wavenumbers()
 
     @property
@@ -277,11 +280,13 @@ class Magnitudes:
         forcing, lowest = gauge.forcing(self.state), self._lowest[field]
         # In a system a field's stiffness may come through the others, and shows only as a frequency.
         slowest = np.maximum(lowest, self._oscillation if len(gauge.fields) > 1 else 0)
-        peak, mean = float(np.abs(forcing).max()), abs(float(forcing.mean()))
+        mean, bulk = abs(gauge.mean(forcing)), gauge.mean(np.abs(forcing))
+        # A concentrated source acts by its total, however high its peak.
+        peak = min(float(np.abs(forcing).max()), 10 * bulk)
         by_source = max(
             self._balance(gauge, field, peak, np.maximum(slowest, self._sources[gauge].typical)),
             # The mean of an oscillating source is the sampling's error, not a source.
-            self._balance(gauge, field, mean if mean > 0.3 * np.abs(forcing).mean() else 0.0, slowest),
+            self._balance(gauge, field, mean if mean > 0.3 * bulk else 0.0, slowest),
         )
         others = [(size, jet) for jet, size in gauge.terms(self.state).items() if jet.function != field]
         if not others:

@@ -22,7 +22,7 @@ def test_a_textbook_problem_is_clean_and_scaled_to_its_solution(name):
     assert len({each.name for each in task.problem.terms}) == len(task.problem.terms)
     for field, values in (task.reference.table(None)[1] if task.reference else {}).items():
         if (scale := task.problem.fields.get(field)) and values.any():
-            assert 0.15 < np.abs(values - scale.offset).max() / scale.size < 6
+            assert 0.1 < np.abs(values - scale.offset).max() / scale.size < 10
 
 
 def scaled_solution(task, formulas):

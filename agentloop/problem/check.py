@@ -10,7 +10,7 @@ from agentloop.problem.counting import Count, Finding, floats
 from agentloop.problem.frequencies import exponents
 from agentloop.problem.lookup import Lookup
 from agentloop.problem.model import Array, Problem
-from agentloop.problem.places import Part
+from agentloop.problem.places import Measured, Part
 from agentloop.problem.statement import Law
 from agentloop.problem.symbolic import evaluate, jets_in, symbols_in
 from agentloop.problem.task import Task
@@ -219,30 +219,40 @@ def _disagreements(task: Task) -> Iterator[Finding]:
     for corner in task.clashes:
         first, second = corner.laws
         where = task.statement.frame.point_name(corner.position) or "their common edge"
-        yield "warning", second.origin.message(
+        is_contradiction = _coincide(first.place, second.place)
+        yield "error" if is_contradiction else "warning", second.origin.message(
             f"{jets_in(first.residual)[0].function} is {corner.values[1]:g} at {where}, "
             f'but {corner.values[0]:g} by "{first.text}"',
-            "If the jump is meant, expect less accuracy near it.",
+            "Keep one." if is_contradiction else "If the jump is meant, expect less accuracy near it.",
         )  # fmt: skip
+
+
+def _coincide(one: Part | Measured, other: Part | Measured) -> bool:
+    """Whether two places are the same box, rather than meeting at an edge."""
+    return bool(one.box and other.box and np.array_equal(one.box, other.box))
 
 
 def _backward_in_time(task: Task) -> Iterator[Finding]:
     """Hadamard's test: the finer a ripple, the faster it grows, without bound."""
     statement, magnitudes, time = task.statement, task.magnitudes, task.statement.frame.time
     places = [law.place for law in statement.conditions if isinstance(law.place, Part)]
-    if time is None or {place.low[time] for place in places if time in place.fixed} != {-1.0}:
+    instants = {place.low[time] for place in places if time is not None and time in place.fixed}
+    if time is None or len(instants) != 1:
         return
+    (start,) = instants
     for axis in statement.frame.space:
         ripple = np.eye(len(statement.frame))[axis]
         coarse, fine = (
             exponents(magnitudes.equations, statement.fields, magnitudes.state, time, wavenumber * ripple)
             for wavenumber in (1e4, 1e5)
         )
-        growth = [np.quantile(roots.real.max(axis=1), 0.1) for roots in (coarse, fine)]
+        # From an instant inside the range, time runs both ways.
+        rates = [roots.real if start == -1 else np.abs(roots.real) for roots in (coarse, fine)]
+        growth = [np.sort(each.max(axis=1))[len(each) // 10] for each in rates]
         if growth[1] > max(5 * growth[0], 1e-3 * np.abs(fine).max(), 1):
             has_data = any(law.category == "data" for law in statement.conditions)
             yield "warning" if has_data else "error", statement.equations[0].origin.message(
-                f"ill-posed from {statement.frame.plane_name(time, -1)}: like diffusion run backwards "
+                f"ill-posed from {statement.frame.plane_name(time, start)}: like diffusion run backwards "
                 "in time, it makes fine ripples grow without bound",
                 "Check the sign of the highest derivative, and which end of time carries the conditions.",
             )  # fmt: skip

@@ -48,11 +48,14 @@ class Count:
         axes = [axis for axis in range(len(frame)) if self.statement.order(axis)]
         if any(self._least(axis) is None for axis in axes):
             return
+        yield from self._unstarted()
         if len(axes) == 1 and not frame.periodic[axes[0]] and set(frame.space) <= set(axes):
             yield from self._ordinary(axes[0])
             return
         for axis in axes:
-            if not frame.periodic[axis]:
+            if frame.periodic[axis]:
+                yield from self._on_seam(axis)
+            else:
                 yield from self._initial(axis) if axis == frame.time else self._across(axis)
         yield from self._on_shapes()
 
@@ -113,6 +116,45 @@ class Count:
         yield from self._too_few(f"in {name}", int(counts.min()), self._least(axis) or 0, advice)
         yield from self._too_many(f"in {name}", int(counts.max()), self._most(axis) + self.constants)
 
+    def _unstarted(self) -> Iterator[Finding]:
+        """The count can be right while one field has another's initial value as well as its own."""
+        time = self.frame.time
+        if time is None or self.has_data or self._least(time) != self._most(time):
+            return
+        starting = [law for law, part in self.binding if part.fixed == [time]]
+        started = {jet.function for law in starting for jet in law.jets}
+        for field in self.statement.fields if len(starting) >= self._most(time) else ():
+            if self.statement.order(time, field) and field not in started:
+                advice = "Unless the others fix it through the equations, give its initial value."
+                yield "warning", self.origin.message(f'no condition in time names "{field}"', advice)
+
+    def _on_seam(self, axis: int) -> Iterator[Finding]:
+        name = self.frame.coordinates[axis].name
+        for law, part in [] if self.statement.unknowns else self.binding:
+            if (
+                part.face
+                and part.face[0] == axis
+                and not law.integrands
+                and not _only_pins(law, self.statement)
+            ):
+                advice = f"Repeating takes the place of conditions along {name}. Remove one of the two."
+                yield "warning", law.origin.message(f"a condition at an end of the periodic {name}", advice)
+
+    def _inflow(self, axis: int) -> float | None:
+        """The end at which one transported field enters, if it is the same everywhere and at all times."""
+        statement, time = self.statement, self.frame.time
+        if time is None or len(statement.fields) > 1 or not statement.can_march:
+            return None
+        gauge = self.magnitudes.equations[0]
+        if any(sum(jet.orders) > 1 for jet in gauge.jets) or any(
+            s.has(*gauge.variables) for s in gauge.slopes
+        ):
+            return None
+        slopes = zip(gauge.jets, gauge.evaluate(gauge.values(self.magnitudes.state))[1:], strict=False)
+        rates = [slope for jet, slope in slopes if jet.orders[axis] or jet.orders[time]]
+        signs = np.unique(np.sign(np.prod(rates, axis=0) * self.frame.sizes[time]))
+        return -float(signs[0]) if len(rates) == 2 and len(signs) == 1 and abs(signs[0]) == 1 else None
+
     def _counts(self, parts: Sequence[tuple[Part, float]], points: Array, axis: int) -> Array:
         counts = np.zeros(len(points))
         for part, position in parts:
@@ -171,6 +213,9 @@ class Count:
             advice = f'Give one where the flow enters, or add periodic = ["{name}"].'
             for _, message in self._too_few(f"along {name}", given, least, advice):
                 yield "error" if is_certain else "warning", message
+        if given and (inflow := self._inflow(axis)) and not faces[inflow][1].any():
+            where = f"at {self.frame.plane_name(axis, inflow)}, where the flow enters"
+            yield from self._too_few(where, 0, 1, "Move the condition there from the end where it leaves.")
         if given > least + self.constants and all(counts.max() <= allowed for _, counts in faces.values()):
             for _, message in self._too_many(f"along {name}", given, least):
                 yield "warning", message

@@ -90,6 +90,13 @@ _EXAMPLES = {
     "unknowns": 'D = { guess = 1e-9, positive = true } or k = { of = ["x"], guess = 1 }',
     "reference": 'u = "sin(x)" or file = "solution.csv"',
 }
+_PLAINLY = {
+    "missing": "missing",
+    **dict.fromkeys(("model_type", "dict_type"), "it should be a table"),
+    "list_type": "it should be a text in quotes, or a list",
+    "tuple_type": "it should be a pair in square brackets",
+    "string_type": "it should be one number, or one text in quotes",
+}
 _ENTRIES: dict[str, type[Record]] = {"functions": TableEntry, "shapes": ShapeEntry, "unknowns": UnknownEntry}
 
 
@@ -148,5 +155,5 @@ def _explain_type(file_name: str, location: tuple[int | str, ...], kind: str, re
     if kind == "extra_forbidden":
         known = _ENTRIES[section] if len(steps) > 1 else Document
         return origin.error("unknown key", did_you_mean(str(steps[-1]), known.model_fields))
-    problem = "missing" if kind == "missing" else reason[0].lower() + reason[1:]
+    problem = _PLAINLY.get(kind, reason[0].lower() + reason[1:])
     return origin.error(problem, f"For example: {_EXAMPLES[section]}" if section in _EXAMPLES else "")

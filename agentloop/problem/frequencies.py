@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentloop.problem.gauge import Gauge, State
-from agentloop.problem.model import Array
+from agentloop.problem.model import Array, Indices
 
 _SAMPLES = 2048
 _ROUGH = (np.pi, 6 * np.pi)
@@ -88,11 +88,30 @@ def structural_degree(equations: Sequence[Gauge], fields: Sequence[str], axis: i
             orders[row, column] = max(orders[row, column], jet.orders[axis])
     if len(equations) != len(fields):
         return None
-    if len(fields) > 1 and (np.diag(orders) < orders.max(axis=0)).any():
-        from scipy.optimize import linear_sum_assignment  # Slow to import, and few tasks need it.
+    degree = np.trace(orders[best_assignment(np.maximum(orders, -1000))])
+    return int(degree) if np.isfinite(degree) else None
 
-        orders = orders[:, linear_sum_assignment(np.maximum(orders, -1000), maximize=True)[1]]
-    return int(np.trace(orders)) if np.isfinite(np.trace(orders)) else None
+
+def best_assignment(weights: Array) -> Indices:
+    """The row for each column that makes the sum of whole weights largest.
+
+    Each new row takes a column, whose row takes another, and so on along the best such chain to the new
+    column. SciPy does this too, but importing it takes longer than the rest of a check.
+    """
+    rows = np.arange(len(weights))
+    for new in range(1, len(weights)):
+        gains, previous = weights[new, : new + 1], np.full(new + 1, -1)
+        held = weights[rows[:new], : new + 1]
+        moves = held - np.diag(held)[:, None]
+        while ((chains := gains[:new, None] + moves) > gains).any():
+            previous = np.where(chains.max(axis=0) > gains, chains.argmax(axis=0), previous)
+            gains = np.maximum(gains, chains.max(axis=0))
+        column = new
+        while previous[column] >= 0:
+            rows[column] = rows[previous[column]]
+            column = int(previous[column])
+        rows[column] = new
+    return rows
 
 
 def exponents(

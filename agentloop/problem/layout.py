@@ -38,6 +38,8 @@ def read_address(scope: Scope, text: str) -> Address:
     base, fixed, tests = None, {}, []
     items = [each for item in parse(origin, as_list=True).children for each in _conjuncts(item)]
     for item in items:
+        if item.kind == "or" and any("=" in child.operators for child in item.children):
+            raise origin.error('planes joined by "or"', "Give each its own line under [conditions].")
         if item.kind == "name" and base is None:
             known = scope.shapes | {"boundary": "boundary", "domain": "domain"}
             if spelled(item.text) not in known:

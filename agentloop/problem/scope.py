@@ -67,6 +67,14 @@ _ARITIES = {
 }
 _COMPARISONS = {"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge}
 
+_INSTEAD = {
+    "ln": 'The natural logarithm is "log".',
+    "log10": "Write log(x)/log(10).",
+    "sech": "Write 1/cosh(x).",
+    **dict.fromkeys(("heaviside", "step", "if"), "Write where(x > a, 1, 0)."),
+    **dict.fromkeys(("laplacian", "grad", "div", "curl"), "Write out its derivatives, as in u_xx + u_yy."),
+}
+
 
 class Scope:
     def __init__(self, document: Document, source: TaskSource) -> None:
@@ -275,6 +283,10 @@ class Scope:
             advice = f"Write {_USAGE[name]}, or {declare}"
         elif name in self.shapes:
             advice = f"It is a shape: write where({written}, 1, 0)."
+        elif name in ("inf", "nan"):
+            advice = "Numbers must be finite. End an unbounded domain where the solution has died out."
+        elif name[0] == "d" and self.declared.get(name.lstrip("d2"), ("",))[0] == "field":
+            advice = f"Write derivatives as {name.lstrip('d2')}_{next(iter(self.axes))}, or {declare}"
         elif name == "e":
             advice = f"Write exp(x) for e^x, or {declare}"
         elif self.declared.get(base, ("",))[0] == "field":
@@ -300,7 +312,7 @@ class Scope:
             if self._bases(spelled(name)):
                 advice = f'Write "{name}" without arguments, or "{name}*(...)" for a product.'
                 raise origin.error(f'"{name}" is called like a function', advice)
-            advice = 'The natural logarithm is "log".' if name == "ln" else did_you_mean(name, _USAGE)
+            advice = _INSTEAD.get(name.lower()) or did_you_mean(name, _USAGE)
             raise origin.error(f'unknown function "{name}"', advice)
         if len(children) not in _ARITIES.get(name, range(1, 2)):
             raise origin.error(f"{name} with {len(children)} arguments", f"Write {_USAGE[name]}.")
@@ -311,6 +323,9 @@ class Scope:
             )
         value = self.value(children[0], origin)
         if name == "diff":
+            if len(children) == 3 and children[2].kind == "name" and spelled(children[2].text) in self.axes:
+                advice = f"Write diff(diff(u, {children[1].text}), {children[2].text})."
+                raise origin.error("diff along two coordinates at once", advice)
             order = float(self.value(children[2], origin)) if len(children) == 3 else 1.0
             if children[1].kind != "name" or order < 1 or not order.is_integer():
                 raise origin.error("diff needs a coordinate and a whole order", f"Write {_USAGE[name]}.")

@@ -1,6 +1,7 @@
 """Calculus on expressions of `Jet` symbols, and their evaluation with NumPy."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -39,8 +40,11 @@ def on_side(symbol: Symbol, outer: bool) -> Symbol:
     return replace(jet, outer=outer).symbol if jet else symbol
 
 
+@functools.lru_cache(maxsize=4096)
 def partial(expr: Expr, symbol: Symbol) -> Expr:
     """The derivative wherever there is one: steps contribute nothing."""
+    if not expr.has(symbol):
+        return sympy.S.Zero
     derivative = expr.diff(symbol)
     return derivative.xreplace(dict.fromkeys(derivative.atoms(sympy.DiracDelta), sympy.S.Zero))
 
@@ -66,15 +70,6 @@ def total_derivative(expr: Expr, problem: Problem, axis: int) -> Expr:
 
 def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: functools.reduce(function, values)
-
-
-def _special(name: str) -> Callable[..., Any]:
-    def function(value: Any) -> Any:
-        import scipy.special  # Slow to import, and few tasks need it.
-
-        return getattr(scipy.special, name)(value)
-
-    return function
 
 
 def _piecewise(*pairs: tuple[Any, Any]) -> Any:
@@ -106,8 +101,8 @@ NUMPY: dict[type, Callable[..., Any]] = {
     sympy.DiracDelta: lambda value, *order: np.zeros_like(value),
     sympy.Abs: np.abs,
     sympy.cot: lambda value: 1 / np.tan(value),
-    sympy.erf: _special("erf"),
-    sympy.erfc: _special("erfc"),
+    sympy.erf: np.vectorize(math.erf, otypes=[float]),
+    sympy.erfc: np.vectorize(math.erfc, otypes=[float]),
     **{
         getattr(sympy, name): getattr(np, name)
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2")

@@ -47,7 +47,7 @@ _PASTED = str.maketrans(
     | dict.fromkeys("\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}\N{DOT OPERATOR}\N{ASTERISK OPERATOR}", "*")
     | dict.fromkeys("\N{DIVISION SIGN}\N{DIVISION SLASH}", "/")
     | dict.fromkeys("\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}", "")
-    | {"≤": "<=", "≥": ">=", "⩽": "<=", "⩾": ">=", "√": " sqrt"}
+    | {"≤": "<=", "≥": ">=", "⩽": "<=", "⩾": ">=", "√": " sqrt "}
     | {"½": " (1/2)", "⅓": " (1/3)", "¼": " (1/4)", "¾": " (3/4)"}
 )
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
@@ -149,6 +149,8 @@ class _Parser:
         if is_name(token):
             self.tokens.pop()
             if not self.take("("):
+                if token == "sqrt" and self.tokens[-1][-1:].isalnum() and self.tokens[-1] not in KEYWORDS:
+                    raise self.origin.error("a root without brackets", "Write sqrt(x) or √(x).")
                 return Node("name", token)
             node = Node("call", token, self.nested(self.items).children)
         elif self.take("("):
@@ -168,6 +170,8 @@ class _Parser:
             advice = "Use round brackets."
         elif token == ",":
             advice = "Write decimals with a point, and give several conditions as a list of texts."
+        elif token.startswith("_"):
+            advice = "Write the derivative of a bracket as diff(k*u_x, x)."
         elif token == "|":
             advice = "Write abs(x)."
         elif after_operand and (token[-1].isalnum() or token == "("):

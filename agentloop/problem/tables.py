@@ -19,6 +19,7 @@ from agentloop.problem.syntax import spelled
 
 _HEADER_SEARCH_LINES = 50
 _NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_UNITS = re.compile(r"(?<=\S)\s*(\([^()]*\)|\[.*\]|\s/.+|\sin\s.+)$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -76,15 +77,17 @@ class _Reader:
         try:
             yield from self._chunks(size)
         except csv.Error as error:
-            raise InputError(f"{self.file_name}: not a CSV file ({error}). Save it again as CSV.") from None
+            advice = "Look for a quotation mark that is not closed, or save it again as CSV."
+            raise InputError(f"{self.file_name}: not a CSV file ({error}). {advice}") from None
 
     def _chunks(self, size: int) -> Iterator[Rows]:
         header_line, delimiter, width, positions = self._header()
-        reader = csv.reader(self.lines, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(self.lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         filled = (
             (header_line + reader.line_num, row)
             for row in reader
-            if (text := "".join(row).strip()) and not text.startswith("# ")
+            if any(row[position].strip() for position in positions.values() if position < len(row))
+            and not row[0].startswith("# ")
         )
         is_empty = True
         while batch := list(itertools.islice(filled, size)):
@@ -123,6 +126,7 @@ class _Reader:
                     for name, matches in found.items():
                         if len(matches) > 1:
                             raise self.error(line, f'two columns are named "{name}". Keep one.')
+                    self._refuse_near_misses(line, cells, found)
                     width = len(next(csv.reader([text], delimiter=delimiter, skipinitialspace=True)))
                     return line, delimiter, width, {name: matches[0] for name, matches in found.items()}
                 if len(found) > nearest[0]:
@@ -132,6 +136,23 @@ class _Reader:
             f'"{shortened(nearest[1])}".\nIt must name {", ".join(self.required)}, without units, '
             "and the numbers must be in the task's units."
         )
+
+    def _refuse_near_misses(self, line: int, cells: Sequence[str], found: dict[str, list[int]]) -> None:
+        """A wanted column with units, or "sigma_u" for "sigma(u)", must not pass for an extra one."""
+        taken = {matches[0] for matches in found.values()}
+        bare = [
+            ""
+            if index in taken
+            else re.sub(r"(?i)^sigma[ _](\w+)$", r"sigma(\1)", _UNITS.sub("", cell.strip()))
+            for index, cell in enumerate(cells)
+        ]
+        for name, matches in _find_columns(bare, self.names).items():
+            if name not in found:
+                raise self.error(
+                    line,
+                    f'the column "{shortened(cells[matches[0]].strip(), 40)}" seems to be meant as "{name}". '
+                    f'Name it "{name}", with its numbers in the units of the task, or remove it.',
+                )
 
     def _numbers(self, name: str, cells: list[str], lines: Sequence[int], delimiter: str) -> Array:
         joined = "".join(cells)

@@ -12,6 +12,7 @@ BEAM, WALL, BRACKET, CHANNEL, WELL = (
     for name in ("steel_beam", "two_layer_wall", "l_shape_with_hole", "air_channel_flow", "square_well")
 )
 ODE = 'fields = ["u"]\nequations = ["u_xx + u = 0"]\ndomain = { x = [0, 1] }\n[conditions]\n'
+CHAIN = (TASKS / "decay_chain.toml").read_text().partition("[reference]")[0]
 STREAM = edited(HEAT, "u_t = D*u_xx", "u_t + u_x = 0")
 
 
@@ -27,6 +28,12 @@ STREAM = edited(HEAT, "u_t = D*u_xx", "u_t + u_x = 0")
         (edited(BRACKET, "[1, 0], [1, 0.5]", "[1, 0.5], [1, 0]"), "crosses itself"),
         (edited(HEAT, "D = 0.1", "D = 0.1\nu_x = 1"), "also reads as a derivative"),
         (edited(HEAT, "D = 0.1", 'D = "2*F"\nF = "D"'), "circular"),
+        (edited(HEAT, "u_xx", "diff(u, x, x)"), "Write diff(diff(u, x), x)"),
+        (edited(HEAT, "u_t", "du/dt"), "Write derivatives as u_x"),
+        (edited(HEAT, "u_xx", "laplacian(u)"), "Write out its derivatives"),
+        (edited(HEAT, "sin(pi*x)", "√x"), "a root without brackets"),
+        (edited(HEAT, "x = [0, 1]", "x = [0, inf]"), "must be finite"),
+        (edited(HEAT, '"x = 1"', '"x = 0 or x = 1"'), "its own line"),
         (edited(HEAT, "D = 0.1", 'D = "x"'), "[functions]"),
         (edited(HEAT, "x = [0, 1]", "x = [1, 0]"), "[low, high]"),
         (edited(HEAT, "u = sin(pi*x)", "u_n = 0"), "a normal on a place that has none"),
@@ -51,6 +58,10 @@ def test_what_cannot_be_understood_is_refused(text, message):
         (edited(HEAT, START, '"t = 0" = ["u = sin(pi*x)", "u_t = 0"]'), "too many conditions in t"),
         (edited(HEAT, RIGHT, '"x = 1" = ["u = 0", "u_x = 0"]'), "too many conditions on the boundary"),
         (edited(STREAM, LEFT, "", RIGHT, ""), "where the flow enters"),
+        (edited(STREAM, LEFT, ""), "at x = 0, where the flow enters"),
+        (edited(STREAM, RIGHT, "", '"t = 0"', '"t = 1"'), "at x = 1, where the flow enters"),
+        (edited(HEAT, '"t = 0"', '"t = 0.5"'), "ill-posed from t = 0.5"),
+        (f'{ODE}"x = 0" = "u = 0"\n"x=0" = "u = 1"', "Keep one"),
         (edited(BEAM, '"w_xx = 0", ', ""), "3 given, 4 needed"),
         (f'{ODE}"boundary" = "u = 1"\n"x = 0" = ["u = 1", "u_x = 0"]', "3 given"),
         (edited(WELL, '"integral(psi^2) = 1", ', ""), "2 given, 3 needed"),
@@ -83,6 +94,8 @@ def test_a_mistake_is_an_error(text, message):
     ("text", "message"),
     [
         (edited(HEAT, "sin(pi*x)", "x"), 'u is 1 at x = 1, t = 0, but 0 by "u = 0 on x = 1"'),
+        (f'periodic = ["x"]{HEAT}', "at an end of the periodic x"),
+        (edited(CHAIN, '*x/L)", "b = 0"', '*x/L)", "a_t = 0"'), 'no condition in time names "b"'),
         (edited(HEAT, "sin(pi*x)", "0"), "nothing drives"),
         (edited(BRACKET, '"boundary"', '"x = 0.5" = "u_n = 0"\n"boundary"'), "partly boundary"),
         (edited(HEAT, "D*u_xx", "diff(where(u < 0.5, 1, 2)*u_x, x)"), "depends on the solution"),
@@ -100,6 +113,8 @@ def test_what_may_be_meant_is_a_warning(text, message):
     [
         'data = ["seen.csv"]' + edited(HEAT, RIGHT, "", START, ""),
         edited(STREAM, RIGHT, ""),
+        edited(STREAM, LEFT, "", '"t = 0"', '"t = 1"'),
+        edited(HEAT, "u_t =", "u_tt =", START, '"t = 0.5" = ["u = sin(pi*x)", "u_t = 0"]'),
         edited(HEAT, "D*u_xx", "-(x - 0.5)*u_x", LEFT, "", RIGHT, ""),
         edited(HEAT, "D*u_xx", "-u_xxx", RIGHT, '"x = 1" = ["u = 0", "u_x = 0"]'),
         edited(HEAT, "D*u_xx", "-u_xx - 1e-4*u_xxxx", '"u = 0"', '["u = 0", "u_xx = 0"]'),
@@ -128,7 +143,7 @@ def test_what_may_be_meant_is_a_warning(text, message):
         f'{ODE}"x = 0" = "u = 0"\n"x = 0.5" = "u = 1"\n[reference]\nu = "sin(x)/sin(0.5)"',
         edited(ODE, "+ u", "- 2") + '"x = 0" = ["u_x = 0", "u = 0"]\n"x = 1" = "u_x = 2"',
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_correct_task_draws_no_error(text):
     assert check(task_of(text, seen="x,t,u\n0.5,0.5,1\n0.7,0.1,2")).errors == ()

@@ -67,6 +67,7 @@ def test_a_misspelt_shipped_task():
         "Run 4, probe x\n\n X , U ,note\n0.5,-1.25,fine\n,,\n\n2,0.003\n",
         "u\tid\tx\n\N{MINUS SIGN}1.25\ta\t0.5\n0.003\tb\t2\n",
         'sep=,\n"x","u",\n"0,5","-1,25",\n"2","0,003",\n',
+        "x,u,note\n0.5,-1.25,\n,,probe moved\n2,0.003,\n",
         "# x u\n0.5   -1.25\n2 0.003\n",
     ],
 )
@@ -80,6 +81,7 @@ def test_points_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("x (mm),u\n1,2", 'no column is named "x"'),
+        ('x,u,note\n1,2,"5 inch\n3,4,', "quotation mark that is not closed"),
         ("x,u\n0,5,1,5", "line 2: 4 cells"),
         ("x,u\n1,2\n,3", 'line 3: the column "x" has no value'),
         ("x,u\nm,K\n1,2", 'line 2: "m"'),
@@ -94,6 +96,14 @@ def test_points_as_people_save_them(tmp_path, text):
 def test_an_ambiguous_table_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         read_table("table.csv", text, ["x"], ["u"])
+
+
+@pytest.mark.parametrize("column", ["v (mol)", "V [m/s]", "v in mol", "sigma_u", "sigma(u) [K]"])
+def test_a_wanted_column_under_a_near_name_is_not_dropped(column):
+    optional = ["u", "v", "sigma(u)"]
+    with pytest.raises(InputError, match="seems to be meant as"):
+        read_table("seen.csv", f"x,u,{column}\n1,2,3", ["x"], optional)
+    assert read_table("seen.csv", f"x,u,v,sigma(u),{column}\n1,2,3,4,5", ["x"], optional).columns["v"] == 3
 
 
 def test_letter_case_tells_temperature_from_time():

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import sympy
 from numpy.testing import assert_allclose
+from scipy.optimize import linear_sum_assignment
 
 from agentloop.problem.check import check
+from agentloop.problem.frequencies import best_assignment
 from agentloop.problem.symbolic import evaluate, symbols_in
 from tests.problem.support import HEAT, TASKS, named, task_of, term, uniform, values_at
 
@@ -109,10 +111,17 @@ domain = {{ t = [0, "200*s"] }}
 constants = {{ s = {second}, K = {kelvin}, b = "3e-7/(s*K)" }}
 conditions = {{ "t = 0" = ["S = 1e6*K", "I = K"] }}
 """
+CANTILEVER = """
+fields = ["w", "a"]
+equations = ["{factor}*(S*(w_xx - a_x) + 200/m) = 0", "B*a_xx + S*(w_x - a) = 0"]
+domain = {{ x = [0, "4*m"] }}
+constants = {{ m = {metre}, w0 = {zero}, S = 1.6e8, B = "1.7e5*m^2" }}
+conditions = {{ "x = 0" = ["w = w0", "a = 0"], "x = 4*m" = ["a_x = 0", "w_x = a"] }}
+"""
 SI = {"metre": 1, "second": 1, "kelvin": 1, "zero": 0, "factor": 1}
 
 
-@pytest.mark.parametrize("template", [WALL, EPIDEMIC], ids=["wall", "epidemic"])
+@pytest.mark.parametrize("template", [WALL, EPIDEMIC, CANTILEVER], ids=["wall", "epidemic", "cantilever"])
 @pytest.mark.parametrize(
     "units",
     [{"metre": 1000, "factor": 1e9}, {"zero": 273.15}, {"metre": 39.37, "second": 1 / 60, "kelvin": 1.8}],
@@ -137,6 +146,42 @@ def test_an_epidemic_is_scaled_to_its_peak():
     # The peak of I is N (1 - (1 + log R) / R), with R = 2.7.
     scale = task_of(EPIDEMIC.format(**SI)).problem.fields["I"]
     assert scale.offset + scale.size == pytest.approx(1e6 * (1 - (1 + np.log(2.7)) / 2.7), rel=0.05)
+
+
+def test_a_resonance_does_not_pass_for_a_large_solution():
+    # Off resonance by a share e, the amplitude is 1 / (pi^2 e).
+    text = """
+        fields = ["u"]
+        equations = ["u_xx + {}*pi^2*u = sin(pi*x)"]
+        domain.x = [0, 1]
+        conditions.boundary = "u = 0"
+    """
+    near, exact = (task_of(text.format(factor)).problem.fields["u"].size for factor in (0.999, 1))
+    assert 0.7 < near * np.pi**2 * 1e-3 < 1.5
+    assert exact < 1
+
+
+def test_a_flux_through_a_patch_counts_by_its_total():
+    # The chip's 24 W cross 1.8 cm^2 of cold plate at 6.7 K; spreading about doubles that.
+    task = task_of("""
+        fields = ["T"]
+        equations = ["T_xx + T_yy + T_zz = 0"]
+        domain = { x = [0, 0.015], y = [0, 0.012], z = [0, 0.005] }
+        [conditions]
+        "z = 0.005, x < 0.005, y < 0.004" = "390*T_z = 1.2e6"
+        "z = 0" = "-390*T_n = 2e4*(T - 298)"
+        "boundary" = "T_n = 0"
+    """)
+    assert 6 < task.problem.fields["T"].size < 25
+
+
+def test_the_best_assignment_of_equations_to_fields():
+    generator = np.random.default_rng(0)
+    for size in [*range(1, 9)] * 10:
+        weights = generator.choice([-1000.0, 0, 1, 2, 4], (size, size))
+        rows = best_assignment(weights)
+        assert sorted(rows) == list(range(size))
+        assert np.trace(weights[rows]) == weights[linear_sum_assignment(weights, maximize=True)].sum()
 
 
 def test_each_field_of_a_flow_has_its_own_size():

@@ -19,7 +19,7 @@ _AFFORDABLE_PARAMETERS = 2500
 
 
 def non_uniqueness(candidates: Sequence[Stored]) -> str | None:
-    """The fields can change while no residual does. That is a fact of the problem: any good model shows it."""
+    """The fields can change while no residual does. Any good model of the problem shows that."""
     affordable = [c for c in candidates if len(c.model.last_layer_index()) <= _AFFORDABLE_PARAMETERS]
     # A model with too few points has freedom of its own, so a second one must agree.
     witnesses = sorted(
@@ -49,7 +49,7 @@ def contradiction(stored: Stored, peers: Sequence[Stored]) -> str | None:
     if np.sum(smooth**2) / len(smooth) > 0.4 * stored.residual**2:
         return (
             "The problem seems to have no solution: different models are left with the same smooth residual "
-            f"of {stored.residual:.0e}. Check that sources, fluxes and conditions agree, or try a higher --effort."
+            f"of {stored.residual:.0e}. Check that sources, fluxes and conditions agree."
         )
     return None
 

@@ -23,7 +23,6 @@ from agentloop.pinn.trainer import draw_system
 from agentloop.problem.model import Array, Jet
 
 _RESPONSE_POINTS = 384
-_MOST_PARAMETERS = 2000
 
 
 def field_values(model: Model) -> list[sympy.Expr]:
@@ -46,12 +45,10 @@ class Linearization:
         self._system = draw_system(model, 0, Sampler(model, 0, self._rng))
         if model.spec.weighting.kind == "gradient":
             self._system.balance(self._rng)
+        self._system.choose_smoothness()
         self._residuals = self._system.residuals(record=True).double()
-        self._last_layer = model.parameters.shape[1] > _MOST_PARAMETERS
-        self._jacobian = self._system.jacobian(self._last_layer).double()
-        # Most directions in a network's parameters do almost nothing, and training leaves them alone.
-        ridge = 1e-12 if model.spec.network.kind == "linear" else 1e-6
-        self._whitened = LeastSquares(self._jacobian, self._residuals, ridge).whitened
+        self._jacobian = self._system.linearized().double()
+        self._whitened = LeastSquares(self._jacobian, self._residuals, model.resolution).whitened
         self._data = [block for block in self._system.blocks if block.term.category == "data"]
 
     def _responses(self, expressions: Sequence[sympy.Expr], count: int) -> Tensor:
@@ -62,7 +59,7 @@ class Linearization:
         sheet.evaluate(record=True)
         rows = model.parameters.new_empty(len(expressions), len(points.material), self._jacobian.shape[1])
         for index, out in enumerate(rows):
-            sheet.write_jacobian(index, torch.ones_like(out[:, 0]), out, self._last_layer)
+            sheet.write_jacobian(index, torch.ones_like(out[:, 0]), out, model.is_large)
         return self._whitened(rows.flatten(0, 1).double()).view(rows.shape)
 
     def amplification(self) -> float:

@@ -13,7 +13,7 @@ def dense(jet: Tensor, matrix: Tensor) -> Tensor:
     """jet @ matrix.T, over the last axis."""
     large = jet.numel() * len(matrix) >= _ONEDNN_FROM
     if large and jet.dtype == torch.float32 and jet.is_cpu and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(jet, matrix.contiguous(), None, "none", [], "")
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(jet, matrix, None, "none", [], "")
         return product
     return jet @ matrix.T
 
@@ -75,17 +75,27 @@ class LeastSquares:
     """The x that minimizes |matrix @ x - right|^2 + |ridge * column norms * x|^2, by QR."""
 
     def __init__(self, matrix: Tensor, right: Tensor, ridge: float) -> None:
-        self._norms = column_norms(matrix)
+        self._matrix, self._norms = matrix, column_norms(matrix)
         joined = matrix.new_empty(len(self._norms) + 1, len(right)).T
         torch.div(matrix, self._norms, out=joined[:, :-1])
         joined[:, -1] = right
         triangle = ridge_triangle(joined, ridge)
-        self._triangle, projected = triangle[:-1, :-1], triangle[:-1, -1:]
+        self._triangle, projected = triangle[:-1, :-1].contiguous(), triangle[:-1, -1:]
         self.solution: Tensor = (
             torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms
         )
         self.gain = float(projected.square().sum())
         """By how much the solution lowers the sum of squares."""
+        self.rest = float(triangle[-1, -1] ** 2)
+        self._projected = projected[:, 0]
+
+    def solve_again(self, right: Tensor) -> Tensor:
+        """For another right side, without Q. It loses digits, which is no harm to a small correction."""
+        return solve_factored(self._triangle, (right @ self._matrix) / self._norms) / self._norms
+
+    def last_columns(self, count: int) -> tuple[Tensor, Tensor]:
+        """The square problem for the last unknowns, when the others always take their best values."""
+        return self._triangle[-count:, -count:] * self._norms[-count:], self._projected[-count:]
 
     def whitened(self, rows: Tensor) -> Tensor:
         """rows @ inverse(R). It turns rows of the matrix into rows of Q."""

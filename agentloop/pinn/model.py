@@ -1,6 +1,6 @@
 """A model: one network for each material in each time window, and the problem's unknowns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Self
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.chart import Axis, pulled_back, to_local
-from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features, spectral
+from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.network import Network
 from agentloop.pinn.poles import draw_poles, poles
+from agentloop.pinn.prior import cosines
 from agentloop.pinn.program import Program
 from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
@@ -117,6 +118,16 @@ class Model:
             model.parameters[:, columns] = start.to(model.parameters)
         return model
 
+    @property
+    def is_large(self) -> bool:
+        """Too large to linearize in more than its last layers."""
+        return self.parameters.shape[1] > 2000
+
+    @property
+    def resolution(self) -> float:
+        """Training ignores the directions in the parameters that do less than this, relatively."""
+        return 1e-12 if self.spec.network.kind == "linear" else 1e-6
+
     def window(self, index: int) -> tuple[float, float]:
         return float(self.edges[index]), float(self.edges[index + 1])
 
@@ -158,7 +169,5 @@ class Model:
         tail = columns[..., columns.shape[-1] - self.unknown_count :]
         return dict(zip(sizes, tail.split_with_sizes(list(sizes.values()), -1), strict=True)) if sizes else {}
 
-    def function_basis(self, name: str, arguments: Tensor) -> Callable[[Orders], Tensor]:
-        """The derivatives of the polynomials of which an unknown function is a sum."""
-        chosen = self.function_modes[name].to(arguments.device)
-        return spectral({"modes": chosen}, arguments, [False] * arguments.shape[1])
+    def function_basis(self, name: str, arguments: Tensor) -> Derivatives:
+        return cosines(self.function_modes[name], arguments)

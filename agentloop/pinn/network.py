@@ -109,7 +109,7 @@ class Network:
     ) -> None:
         """Add the gradient of sum(seed * output) to `out`."""
         for layer, jet, adjoint in self._adjoints(parameters, tape, rule, seed):
-            layer.matrix(out).addmm_(adjoint.flatten(0, 1).T, jet.flatten(0, 1))
+            layer.matrix(out).add_(dense(adjoint.flatten(0, 1).T, jet.flatten(0, 1).T))
             out[layer.biases] += adjoint[0].sum(0)
 
     def write_jacobian(

@@ -16,6 +16,8 @@ from agentloop.pinn.linalg import LeastSquares, cholesky, column_norms, gram, so
 from agentloop.pinn.system import System
 from agentloop.spec.algorithm import Schedule, Stage
 
+_CORRECTIONS = 3
+
 
 class Step(NamedTuple):
     loss: Tensor | float
@@ -176,29 +178,54 @@ class LastLayer:
     def __init__(self, stage: Stage, steps: int, parameters: Tensor) -> None:
         self._ridge = max(stage.optimizer["ridge"], torch.finfo(parameters.dtype).eps / 100)
 
+    @staticmethod
+    def _straightened(system: System, index: Tensor, fit: LeastSquares, expected: Tensor) -> Tensor:
+        """Bring the residuals back to what the linearization promised, with the factors at hand."""
+        residuals = system.residuals(record=True)
+        for _ in range(_CORRECTIONS):
+            before = system.parameters[index]
+            surprise = residuals - expected
+            surprise[len(system.weights) :] = 0
+            system.parameters[index] = before - fit.solve_again(surprise)
+            corrected = system.residuals(record=True)
+            if not _loss(corrected) < 0.9 * _loss(residuals):
+                system.parameters[index] = before
+                return system.residuals(record=True)
+            residuals = corrected
+        return residuals
+
     def run(self, system: System) -> Iterator[Step]:
         model, parameters = system.model, system.parameters
         index, rounding = model.last_layer_index(), (30 * torch.finfo(parameters.dtype).eps) ** 2
         is_linear = model.facts.linear and model.spec.output_transform.kind == "linear"
         residuals = system.residuals(record=True)
-        loss = _loss(residuals)
         while True:
-            fit = LeastSquares(system.jacobian(last_layer=True), -residuals, self._ridge)
+            loss, jacobian = _loss(residuals), system.jacobian(last_layer=True)
+            target = residuals if is_linear else system.hold_back_unknowns(jacobian, residuals)
+            fit = LeastSquares(jacobian, -target, self._ridge)
+            change = jacobian @ fit.solution
             start, length = parameters[index], 1.0
             while True:
                 parameters[index] = start + length * fit.solution
-                residuals = system.residuals(record=True)
-                if _loss(residuals) < loss:
+                if is_linear:
+                    trial = system.residuals(record=True)
+                else:
+                    trial = self._straightened(system, index, fit, residuals + length * change)
+                if _loss(trial) < loss:
                     break
                 parameters[index] = start
                 length /= 3
                 yield Step(
                     loss, converged=is_linear or length < 1e-3 or fit.gain < 0.01 * loss or loss < rounding
                 )
-            loss = _loss(residuals)
-            # What another solve could gain, judged with the factors of this one.
-            left = _loss(fit.whitened(system.pull_back(residuals)[None, index])[0])
-            yield Step(loss, converged=is_linear or left < 1e-4 * loss or loss < rounding)
+            residuals = trial
+            # What another solve could gain, judged with these factors, which held the unknowns back.
+            left = _loss(fit.whitened(system.pull_back(trial)[None, index])[0])
+            left = max(left, fit.gain / 10 if model.unknown_count else 0)
+            del jacobian, fit
+            yield Step(
+                _loss(trial), converged=is_linear or left < 1e-4 * _loss(trial) or _loss(trial) < rounding
+            )
 
 
 OPTIMIZERS: dict[str, Callable[[Stage, int, Tensor], Optimizer]] = {

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.form import form_of
+from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import emphasis
+from agentloop.pinn.prior import likeliest_penalty, roughness_penalty
 from agentloop.pinn.sheet import Sheet
 from agentloop.problem.model import Points, Term
 from agentloop.spec.cost import crowds_corners
 
+_FIRST_PENALTY = 1e-3
 Batch = tuple[Sequence[Term], Points]
 
 
@@ -51,15 +54,33 @@ class System:
                 weights.append(rows * strength / np.sqrt(len(rows)))
                 start += len(rows)
         self.weights = torch.from_numpy(np.concatenate(weights)).to(self.parameters)
-        self._penalty = self._roughness_penalty()
+        self._penalty = self.parameters.new_zeros(model.unknown_count)
+        """A weight on each unknown: zero on constants, and growing with the frequency on functions."""
+        if model.function_modes:
+            modes = model.function_modes.values()
+            self._frequencies = torch.cat([chosen.double().norm(dim=1) for chosen in modes]).to(
+                self.parameters
+            )
+            self._set_penalty(_FIRST_PENALTY * roughness_penalty(self._frequencies, 0.5, 1.5))
 
-    def _roughness_penalty(self) -> Tensor:
-        """A weight on each unknown: zero on constants, and growing with the degree on functions."""
-        settings = self.model.spec.physical_parameters
-        penalty = self.parameters.new_zeros(self.model.unknown_count)
-        for name, modes in self.model.function_modes.items():
-            self.model.split_unknowns(penalty)[name].copy_(modes.square().sum(1))
-        return penalty * (settings["smoothing"] * settings["rate"])
+    def _set_penalty(self, penalty: Tensor) -> None:
+        self._penalty[-len(penalty) :] = penalty * self.model.spec.physical_parameters["smoothing"]
+
+    def choose_smoothness(self) -> None:
+        """Penalize the unknown functions as much as the measurements ask, near the present fit."""
+        if not self.model.function_modes:
+            return
+        rows, count = len(self.weights), len(self._frequencies)
+        residuals = self.residuals(record=True)[:rows]
+        fit = LeastSquares(self.linearized()[:rows], -residuals, self.model.resolution)
+        triangle, projected = fit.last_columns(count)
+        measured = sum(b.rows.stop - b.rows.start for b in self.blocks if b.term.category == "data")
+        target = projected + triangle @ self.parameters[-count:]
+        self._set_penalty(likeliest_penalty(triangle, target, fit.rest, self._frequencies, measured or count))
+
+    def linearized(self) -> Tensor:
+        """The Jacobian, of all the parameters if that is affordable."""
+        return self.jacobian(last_layer=self.model.is_large)
 
     @property
     def _unknowns(self) -> slice:
@@ -90,6 +111,16 @@ class System:
         matrix[len(self.weights) :] = 0
         matrix[len(self.weights) :, width - len(self._penalty) :] = torch.diag(self._penalty)
         return matrix
+
+    def hold_back_unknowns(self, jacobian: Tensor, residuals: Tensor) -> Tensor:
+        """Damp the unknowns in proportion to the residual: where the fields are far off, they say little.
+
+        It changes `jacobian`, and returns the residuals that go with it.
+        """
+        rows, count = len(self.weights), len(self._penalty)
+        damped = torch.hypot(self._penalty, 0.1 * residuals.norm()).clamp_(min=1e-30)
+        jacobian[rows:, jacobian.shape[1] - count :] = torch.diag(damped)
+        return torch.cat([residuals[:rows], residuals[rows:] * self._penalty / damped])
 
     def balance(self, rng: np.random.Generator) -> None:
         """Make each term as sensitive to the parameters as the first, before the design's own weights.

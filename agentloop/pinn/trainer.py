@@ -104,16 +104,18 @@ class Trainer:
     def _train_window(self, window: int) -> System:
         spec = self._model.spec
         sampler = Sampler(self._model, window, self._rng)
-        system = None
+        system, draws = None, rounds(spec, self._model.facts)
         for stage, total, log in zip(spec.stages, self._plan.steps, self._logs, strict=True):
             steps = shared_out(total, [1] * spec.windows)[window]
             optimizer = OPTIMIZERS[stage.optimizer.kind](stage, steps, self._model.parameters[window])
             log.losses = []
-            for count in shared_out(steps, [1] * min(rounds(spec), steps)):
-                if system is None or rounds(spec) > 1:
-                    system = draw_system(self._model, window, sampler)
+            for count in shared_out(steps, [1] * min(draws, steps)):
+                if system is None or draws > 1:
+                    has_trained, system = system is not None, draw_system(self._model, window, sampler)
                     if spec.weighting.kind == "gradient":
                         system.balance(self._rng)
+                    if has_trained:
+                        system.choose_smoothness()
                 for step in itertools.islice(optimizer.run(system), count):
                     self._count(log, step.loss)
                     if step.converged and not self._exact:

@@ -163,8 +163,10 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             "the task's unknowns, trained with the network",
             (
                 Parameter("rate", 1, 1e-3, 1e3, "their step, relative to the network's"),
-                _count("degree", 8, 0, 64, "of the polynomial for an unknown function"),
-                Parameter("smoothing", 1e-4, 0, 10, "penalty on its roughness"),
+                _count("degree", 16, 0, 200, "cosine modes per argument of an unknown function"),
+                Parameter(
+                    "smoothing", 1, 1e-6, 1e6, "multiplies the roughness penalty that the data suggest"
+                ),
             ),
         ),
     ),

@@ -54,8 +54,9 @@ def shared_out(total: int, shares: Sequence[float]) -> list[int]:
     return [after - before for before, after in itertools.pairwise(marks)]
 
 
-def rounds(spec: AlgorithmSpec) -> int:
-    return int(spec.sampling.values.get("rounds", 1))
+def rounds(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
+    """The smoothness of unknown functions is chosen anew in each round, so they need a few."""
+    return max(int(spec.sampling.values.get("rounds", 1)), 3 if facts.unknown_functions else 1)
 
 
 def point_count(spec: AlgorithmSpec, category: Category) -> int:
@@ -153,7 +154,7 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
     narrow = 0.5 if spec.precision == "float32" else 1
     rows = setup = forward = jacobian = numbers = 0.0
     for points, channels, count in places.values():
-        calls = facts.materials * (20 + len(hidden) * (12 + 4 * channels))
+        calls = facts.materials * (15 + len(hidden) * (6 + 2 * channels))
         one = (
             narrow
             * points
@@ -230,9 +231,13 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
         0 if stage.has_share else stage.optimizer.whole("iterations") * spec.windows for stage in spec.stages
     ]
     draws = (
-        1 if rounds(spec) == 1 else sum(min(rounds(spec), n // spec.windows or rounds(spec)) for n in steps)
+        1
+        if rounds(spec, facts) == 1
+        else sum(min(rounds(spec, facts), n // spec.windows or rounds(spec, facts)) for n in steps)
     )
     choosing = 5 * (sizes.forward + sizes.setup) if spec.sampling.kind == "adaptive" else 0
+    if facts.unknown_functions:
+        choosing += 2.4 * sizes.rows * min(sizes.parameters, max(2000, sizes.last_layer)) ** 2 / _FLOPS
     setup = spec.windows * draws * (sizes.setup + choosing)
     sharing = [index for index, stage in enumerate(spec.stages) if stage.has_share]
     shares = [spec.stages[index].share for index in sharing]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
+from agentloop.spec.cost import rounds
 from agentloop.spec.editing import balanced_degrees, edited, fits, largest, stage, with_enough_points
 from agentloop.spec.modes import degrees
 
@@ -31,7 +32,8 @@ def _more_features(
 ) -> AlgorithmSpec:
     dimension = len(facts.coordinates)
     iterations = 1 if facts.linear else 6 if spec.windows > 1 or dimension == 1 else 3
-    spec = edited(spec, {"stages": [stage("least_squares", iterations=iterations)]})
+    solves = stage("least_squares", iterations=iterations * rounds(spec, facts))
+    spec = edited(spec, {"stages": [solves]})
 
     def make(factor: float) -> AlgorithmSpec:
         """With `factor` times the resolution along each coordinate."""

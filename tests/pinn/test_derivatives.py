@@ -94,6 +94,8 @@ def test_jets_and_their_adjoint_match_nested_autograd(kind, bounded, activation,
     ("task", "fields"),
     [
         ("wave", {"constraints": {"initial": "exact", "boundary": "exact"}}),
+        ("wave", {"zoom": {"x": 9, "t": 3}, "zoom_at": {"x": 0.3}}),
+        ("robin", {"enrichment": component("poles", count=4), "sampling": "graded"}),
         ("ring", {"training": component("windows", count=3)}),
     ],
 )

@@ -53,11 +53,9 @@ def design(request: DesignRequest) -> Proposal:
     rng = random.Random(f"{request.seed}:{len(request.rejections)}")
     ideas = {"proposal": _proposals, "mutation": _mutations, "crossover": _crossovers}[request.operator]
     for idea in ideas(request, rng):
-        changed = changes(request.parents[0].spec, idea.spec) if request.parents else ()
-        targeted = request.operator != "mutation" or 1 <= len(changed) <= 3
-        is_new = fingerprint(idea.spec) not in request.forbidden
-        if targeted and is_new and fits(idea.spec, request.facts, request.budget):
+        if _is_usable(idea, request):
             break
+    changed = changes(request.parents[0].spec, idea.spec) if request.parents else ()
     parts = {path.partition(".")[0] for path in idea.spec.effective} - {
         c.field.partition(".")[0] for c in changed
     }
@@ -76,6 +74,10 @@ def design(request: DesignRequest) -> Proposal:
     )
 
 
+def _is_usable(idea: Idea, request: DesignRequest) -> bool:
+    return fingerprint(idea.spec) not in request.forbidden and fits(idea.spec, request.facts, request.budget)
+
+
 def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
     layers = spec.network.kind != "linear" and spec.activation.kind
     return spec.features.kind, spec.enrichment.kind, layers, spec.windows > 1, tuple(spec.zoom)
@@ -86,12 +88,14 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
     layers = request.population[0].diagnostics.layers if request.population else {}
     families = Families(request.facts, request.budget, rng, layers).applicable()
     if request.population and not request.rejections and request.slot == 0:
-        tried = {_family(member.spec) for member in request.population}
-        fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
-        yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)
-        leader = request.population[0]
-        for first, second in itertools.pairwise(itertools.islice(_changes_to(leader, request, rng), 8)):
-            yield _with_changes(first, leader.spec, second)
+        leader, tried = request.population[0], {_family(member.spec) for member in request.population}
+        if request.generation <= 2 or (leader.metrics.physics > 1e-3 and request.generation % 2):
+            fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
+            yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)
+        for first, second in itertools.combinations(_changes_to(leader, request, rng)[:4], 2):
+            leap = _with_changes(first, leader.spec, second)
+            if leap.spec != first.spec:
+                yield leap
     start = request.slot + len(request.rejections) + request.generation
     for index in range(start, start + 2 * len(families)):
         yield families[index % len(families)]()
@@ -121,22 +125,32 @@ def _overlap(changed: Sequence[Change], lessons: Sequence[Lesson]) -> float:
     )
 
 
-def _changes_to(parent: Member, request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    """In a random order that favours what is promising and what has worked, and shuns what has failed."""
+def _changes_to(parent: Member, request: DesignRequest, rng: random.Random) -> list[Idea]:
+    """The best first: by their promise, by what has worked and failed, and by the parent's standing."""
     memory = request.memory
     standing = ((request.population[0].score + 1e-300) / (parent.score + 1e-300)) ** 0.1
-    for _ in range(4):
-        ideas = []
-        for idea in Moves(parent, request.facts, request.budget, rng).all():
-            changed = changes(parent.spec, idea.spec)
+    ideas = []
+    for idea in Moves(parent, request.facts, request.budget, rng).all():
+        changed = changes(parent.spec, idea.spec)
+        if 1 <= len(changed) <= 3 and _is_usable(idea, request):
             record = min(2, _overlap(changed, memory.successes)) / 4 - _overlap(changed, memory.failures)
-            if changed:
-                ideas.append(replace(idea, promise=idea.promise * 1.4**record * min(1, max(standing, 0.1))))
-        yield from sorted(ideas, key=lambda idea: rng.expovariate(1) / idea.promise**4)
+            ideas.append(replace(idea, promise=idea.promise * 1.4**record * min(1, max(standing, 0.1))))
+    return sorted(ideas, key=lambda idea: -idea.promise)
+
+
+def _in_turn(parent: Member, request: DesignRequest, rng: random.Random, turn: int) -> Iterator[Idea]:
+    """Slots that share a parent cannot see each other, so each starts at another of its ideas."""
+    for _ in range(4):
+        ideas = _changes_to(parent, request, rng)
+        start = (turn + len(request.rejections)) % max(1, len(ideas))
+        yield from ideas[start:] + ideas[:start]
+    yield Idea(parent.spec, 0, "Every change that the rules know is taken or too costly.")
 
 
 def _mutations(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    return _changes_to(request.parents[0], request, rng)
+    parent = request.parents[0]
+    is_leader = parent.fingerprint == request.population[0].fingerprint
+    return _in_turn(parent, request, rng, request.slot // 2 if is_leader else rng.choice([0, 0, 1]))
 
 
 def _crossovers(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
@@ -145,7 +159,7 @@ def _crossovers(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
     related = _family(first.spec)[:4] == _family(second.spec)[:4]
     groups = _ALWAYS_INHERITED + (_INHERITED_IN_A_FAMILY if related else ())
     lag = (first.score + 1e-300) / (second.score + 1e-300)
-    for idea in _changes_to(first, request, rng):
+    for idea in _in_turn(first, request, rng, turn=2):
         taken = [name for names in groups if rng.random() < 0.5 * min(1, lag) ** 0.3 for name in names]
         mixed = first.spec.replace(**{name: getattr(second.spec, name) for name in taken})
         differing = ", ".join(name for name in taken if getattr(first.spec, name) != getattr(mixed, name))

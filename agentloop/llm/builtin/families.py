@@ -29,8 +29,11 @@ def exact_where_possible(facts: ProblemFacts, windows: bool = False) -> dict[str
     return {category: "exact" if category in possible else "soft" for category in ("initial", "boundary")}
 
 
-def zoom_on(name: str, layer: Layer, rng: random.Random) -> dict[str, float]:
-    return {f"zoom.{name}": max(2, rng.uniform(0.7, 2) / layer.width), f"zoom_at.{name}": layer.at}
+def zoom_on(name: str, layer: Layer, facts: ProblemFacts, rng: random.Random) -> dict[str, float]:
+    # A grid already crowds towards the walls, but windows do not crowd towards the start.
+    at_wall = abs(layer.at) == 1 and not (facts.time and facts.time.name == name)
+    zoom = 1 + rng.uniform(0.7, 2) * (0.1 if at_wall else 1) / layer.width
+    return {f"zoom.{name}": zoom, f"zoom_at.{name}": layer.at}
 
 
 class Families:
@@ -39,7 +42,9 @@ class Families:
     ) -> None:
         """`layers` are those that the search has found in the solution so far."""
         self._facts, self._rng, self._steps = facts, rng, budget.steps
-        self._zooms = {k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, rng).items()}
+        self._zooms = {
+            k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, facts, rng).items()
+        }
         self._budget = budget if budget.steps is None else Budget(work=TRAINING_WORK)
         self._dimension = len(facts.coordinates)
         self._has_data = any(term.category == "data" for term in facts.terms)
@@ -70,6 +75,9 @@ class Families:
             max(48, (2.5 if self._facts.is_box else 6) * inner_points ** (1 - 1 / self._dimension)),
         )
         edits: dict[str, Any] = {"sampling.boundary_points": on_face, "sampling.initial_points": 2 * on_face}
+        if self._facts.unknown_functions:
+            arguments = max(self._facts.unknown_functions.values())
+            edits["physical_parameters.degree"] = {1: 40, 2: 14}.get(arguments, 6)
         if self._has_data:
             # Noise must not buy a better fit with a wrong equation.
             edits["loss_weights.data"] = self._about(0.03, 3)
@@ -78,6 +86,7 @@ class Families:
     def _fixed(self, make: Callable[[float], dict[str, Any]], high: float, windows: int = 1) -> AlgorithmSpec:
         """Fixed features and a linear layer, as large as `high` or the budget allows."""
         iterations = 1 if self._facts.linear else 6 if windows > 1 else 9 if self._dimension > 1 else 40
+        iterations *= 2 if self._facts.unknown_functions else 1
         base = AlgorithmSpec.model_validate(
             {
                 "network": "linear",

@@ -40,9 +40,10 @@ class Moves:
             yield from self._trained_network()
         else:
             yield from self._solver()
-            yield from self._more_features()
             yield from self._zoom()
-            yield from self._spectral() if self._seen.unresolved else self._other_features()
+            if max(self._seen.unresolved.values(), default=1) > 1e-14:
+                yield from self._more_features()
+                yield from self._spectral() if self._seen.unresolved else self._other_features()
         yield from self._blind()
 
     def _idea(self, edits: Edits, promise: float, reason: str) -> Idea:
@@ -91,10 +92,8 @@ class Moves:
                 self._times("loss_weights.data", 0.03, 0.3), promise, "Noise bends the equations."
             )
         if self._facts.unknown_functions:
-            yield self._idea(
-                self._times("physical_parameters.smoothing", 0.03, 30), 0.7, "Smooth the unknown."
-            )
-            yield self._idea(self._times("physical_parameters.degree", 0.6, 2), 0.7, "Resize the unknown.")
+            yield self._idea(self._times("physical_parameters.smoothing", 0.3, 3), 0.2, "Smooth the unknown.")
+            yield self._idea(self._times("physical_parameters.degree", 1.2, 2), 0.3, "Resize the unknown.")
 
     def _solver(self) -> Iterator[Idea]:
         last = len(self._spec.stages) - 1
@@ -134,7 +133,9 @@ class Moves:
         for name, layer in self._seen.layers.items():
             if f"zoom.{name}" not in self._spec.effective:
                 yield self._idea(
-                    zoom_on(name, layer, self._rng), 0.95, f"There is a thin layer along {name}."
+                    zoom_on(name, layer, self._facts, self._rng),
+                    0.7 if abs(layer.at) == 1 else 0.95,
+                    f"There is a thin layer along {name}.",
                 )
         for name in self._spec.zoom:
             for low, high, promise in ((2, 6, 0.7), (0.25, 0.6, 0.45)):

@@ -286,7 +286,8 @@ class Scope:
         elif name in ("inf", "nan"):
             advice = "Numbers must be finite. End an unbounded domain where the solution has died out."
         elif name[0] == "d" and self.declared.get(name.lstrip("d2"), ("",))[0] == "field":
-            advice = f"Write derivatives as {name.lstrip('d2')}_{next(iter(self.axes))}, or {declare}"
+            slopes = ", ".join(f"{name.lstrip('d2')}_{axis}" for axis in self.axes)
+            advice = f"Write derivatives as {slopes}, or {declare}"
         elif name == "e":
             advice = f"Write exp(x) for e^x, or {declare}"
         elif self.declared.get(base, ("",))[0] == "field":

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from threadpoolctl import threadpool_limits
 
 from agentloop.problem.gauge import Gauge, State
 from agentloop.problem.model import Array, Indices, Points
@@ -31,7 +32,9 @@ def corrected(statement: Statement, gauges: Mapping[Law, Gauge], state: State) -
     """Corrections are powers of two, so that the fit's rounding errors leave no trace of the units."""
     if statement.unknowns or any(law.is_inequality or law.category == "data" for law in gauges):
         return state
-    found = np.array([_Sketch(statement, gauges, state, *box).ranges() for box in _slices(statement)])
+    # On a busy machine, threads that wait for each other make these small solves twenty times slower.
+    with threadpool_limits(1, "blas"):
+        found = np.array([_Sketch(statement, gauges, state, *box).ranges() for box in _slices(statement)])
     offsets, sizes = dict(state.offsets), dict(state.sizes)
     for field, ends in zip(statement.fields, found.swapaxes(0, 1), strict=True):
         if np.isnan(ends).all():

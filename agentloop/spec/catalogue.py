@@ -67,7 +67,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
         Declaration(
             "spectral",
-            "products of Chebyshev polynomials (Fourier modes if periodic); suits smooth solutions",
+            "products of Chebyshev polynomials (degree/2 harmonics if periodic); suits smooth solutions",
             (
                 _count("degree", 16, 1, 2000, "along a coordinate, times its stretch"),
                 Parameter("norm", 2, 0.5, 100, "keeps degrees within this p-norm ball; 100 keeps all"),

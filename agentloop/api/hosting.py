@@ -25,7 +25,7 @@ from agentloop.api.options import validated
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
 from agentloop.events.jobs import JobResult
-from agentloop.events.settings import Agent, Operations
+from agentloop.events.settings import Agent, Operations, SearchSettings
 from agentloop.events.types import RunOpened
 from agentloop.evolution import policy
 from agentloop.evolution.state import State
@@ -59,16 +59,35 @@ class Backends:
 DEFAULT_BACKENDS = Backends()
 
 
-class Crew(NamedTuple):
+class Hardware(NamedTuple):
     operations: Operations
+    """With the device that was found."""
+    executor: Executor
+
+
+class Crew(NamedTuple):
+    hardware: Hardware
     designers: Mapping[Agent, Designer]
-    worker: Callable[[Operations], Worker]
     signals: AsyncIterator[signal.Signals] | None
 
 
+def most_jobs(settings: SearchSettings) -> int:
+    return max(settings.trainings, len(policy.polish_budgets(settings)))
+
+
 @asynccontextmanager
-async def open_crew(operations: Operations, backends: Backends) -> AsyncIterator[Crew]:
-    """Whatever is wrong with a key, a cap or a device is raised here, before anything is written."""
+async def open_hardware(operations: Operations, jobs: int, backends: Backends) -> AsyncIterator[Hardware]:
+    """Start workers for so many jobs at a time. They take seconds to load torch, so this comes first."""
+    operations = operations.model_copy(update={"device": backends.device(operations.device)})
+    workers = [backends.worker(operations) for _ in range(worker_count(operations, jobs))]
+    async with open_executor(workers) as executor:
+        yield Hardware(operations, executor)
+
+
+@asynccontextmanager
+async def open_crew(hardware: Hardware, backends: Backends) -> AsyncIterator[Crew]:
+    """Whatever is wrong with a key or a cap is raised here, before anything is written."""
+    operations = hardware.operations
     async with AsyncExitStack() as opened:
         chosen = {
             agent: validated(DesignerSettings, fields) for agent, fields in operations.designers.items()
@@ -81,13 +100,12 @@ async def open_crew(operations: Operations, backends: Backends) -> AsyncIterator
                 raise InputError(
                     f"--max-cost cannot be kept: the price of {settings.llm} is not known. Use --max-tokens."
                 )
-        operations = operations.model_copy(update={"device": backends.device(operations.device)})
         # Signals queue from here on, so a run that exists is always suspended in good order.
         signals = None
         if threading.current_thread() is threading.main_thread() and platform.system() != "Windows":
             signals = opened.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         by_agent = {agent: designers[settings] for agent, settings in chosen.items()}
-        yield Crew(operations, by_agent, backends.worker, signals)
+        yield Crew(hardware, by_agent, signals)
 
 
 def _environment() -> dict[str, str]:
@@ -100,14 +118,9 @@ def _environment() -> dict[str, str]:
     return machine | {package: version(package) for package in packages}
 
 
-def _most_jobs(state: State) -> int:
-    return max(state.settings.trainings, len(policy.polish_budgets(state.settings)))
-
-
 async def host(folder: RunFolder, journal: Journal, crew: Crew, progress: TextIO | None) -> str | None:
     """Return the cause if the run is suspended."""
-    operations, kit = crew.operations, load_kit(journal.state.start.facts)
-    workers = [crew.worker(operations) for _ in range(worker_count(operations, _most_jobs(journal.state)))]
+    (operations, executor), kit = crew.hardware, load_kit(journal.state.start.facts)
     opening = RunOpened(
         policy=policy.policy_version(),
         operations=operations,
@@ -121,13 +134,12 @@ async def host(folder: RunFolder, journal: Journal, crew: Crew, progress: TextIO
             print(plain("\n".join(lines)), file=progress, flush=True)
             viewers.enter_context(show_progress(folder, journal.position, progress))
         switchboard = Switchboard(journal, operations)
-        async with open_executor(workers) as executor:
-            services: list[Service] = [partial(executor.serve, journal, folder)]
-            for agent, designer in crew.designers.items():
-                services.append(DesignAgent(agent, designer, kit, journal, switchboard).serve)
-            if crew.signals:
-                services.append(partial(_suspend_on, crew.signals))
-            return await conduct(journal, services)
+        services: list[Service] = [partial(executor.serve, journal, folder)]
+        for agent, designer in crew.designers.items():
+            services.append(DesignAgent(agent, designer, kit, journal, switchboard).serve)
+        if crew.signals:
+            services.append(partial(_suspend_on, crew.signals))
+        return await conduct(journal, services)
 
 
 async def _suspend_on(signals: AsyncIterator[signal.Signals], *, task_status: TaskStatus[None]) -> None:
@@ -159,9 +171,8 @@ def run_again(folder: RunFolder, jobs: Sequence[tuple[State, str]], backends: Ba
 
     async def run_all() -> None:
         for (device, threads), batch in batches.items():
-            operations = Operations(device=backends.device(device), threads=threads)
-            workers = [backends.worker(operations) for _ in range(worker_count(operations, len(batch)))]
-            async with open_executor(workers) as executor, anyio.create_task_group() as running:
+            hardware = open_hardware(Operations(device=device, threads=threads), len(batch), backends)
+            async with hardware as (_, executor), anyio.create_task_group() as running:
                 for index in batch:
                     running.start_soon(run_one, executor, index)
 

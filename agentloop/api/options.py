@@ -1,22 +1,23 @@
 """From flags and a settings file to a run's settings. Later layers override earlier ones."""
 
-import ipaddress
+import json
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from agentloop.errors import InputError
 from agentloop.events.settings import AGENTS, Agent, Operations, SearchSettings
 from agentloop.evolution.policy import PRESETS
-from agentloop.llm.designers import DesignerSettings
+from agentloop.llm.settings import DesignerSettings, is_loopback
 from agentloop.record import Record
-from agentloop.spec.algorithm import explain, unknown_name
+from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
+from agentloop.spec.explaining import explain
 
 Layer = Mapping[str, Any]
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 SEARCH_OPTIONS = ("preset", *SearchSettings.model_fields)
@@ -25,13 +26,32 @@ DESIGNER_OPTIONS = tuple(DesignerSettings.model_fields)
 _OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name not in ("designers", "threads"))
 
 
+def _read(path: Path, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not JSON. {error}") from error
+    except (ValueError, RecursionError, InputError) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise InputError(f"{name!r} is given twice. Keep one.")
+        fields[name] = value
+    return fields
+
+
+def read_spec(path: Path) -> AlgorithmSpec:
+    return _read(path, lambda text: validated(AlgorithmSpec, json.loads(text, object_pairs_hook=_each_once)))
+
+
 def read_layers(settings_file: Path | None, options: Layer) -> list[Layer]:
-    layers = [options]
-    if settings_file:
-        try:
-            layers.insert(0, tomllib.loads(Path(settings_file).read_text(encoding="utf-8-sig")))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{settings_file}: {error}") from error
+    layers = [_read(settings_file, tomllib.loads), options] if settings_file else [options]
     for layer in layers:
         _check_names("setting", layer, (*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
         _check_names("agent", layer.get("agents", {}), AGENTS)
@@ -55,7 +75,7 @@ def validated(kind: type[R], fields: object) -> R:
         return kind.model_validate(fields)
     except ValidationError as error:
         # Not chained, because pydantic's own text quotes the input, and a key may have been put there.
-        raise InputError(explain(error)) from None
+        raise InputError(explain(kind, error)) from None
 
 
 def _only(names: Sequence[str], layer: Layer) -> dict[str, Any]:
@@ -72,7 +92,7 @@ def search_settings(base: SearchSettings, layers: Sequence[Layer], *, has_refere
     settings = validated(SearchSettings, fields)
     if settings.objective in ("mse", "pareto") and not has_reference:
         raise InputError(
-            f"The objective {settings.objective} needs a [reference], and this task has none. "
+            f"The objective {settings.objective} needs a [reference] for a field, and this task has none. "
             "Use --objective physics, which needs none."
         )
     return settings
@@ -112,11 +132,3 @@ def _designer(base: Operations, agent: Agent, layers: Sequence[Layer]) -> Design
             "goes there only if you give the address again, with --base-url or --settings."
         )
     return settings
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -40,7 +40,9 @@ def predict(
     solution = Solution(state.start.source, weights)
     columns = (*solution.coordinates, *solution.outputs, *expressions)
     for chunk in read_points(Path(points), solution.coordinates, CHUNK):
-        values, inside = solution.evaluate(chunk, expressions)
+        # A point so far away that it overflows is reported as outside, like any other.
+        with np.errstate(over="ignore", invalid="ignore"):
+            values, inside = solution.evaluate(chunk, expressions)
         yield Prediction(columns, np.hstack((chunk, values)), inside)
 
 

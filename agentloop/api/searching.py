@@ -2,17 +2,27 @@
 
 import os
 import re
+import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-import orjson
+import anyio.to_thread
 
 from agentloop.agents.journal import Journal
 from agentloop.api import options as layering
-from agentloop.api.hosting import DEFAULT_BACKENDS, Backends, host, open_crew, run_blocking
+from agentloop.api.hosting import (
+    DEFAULT_BACKENDS,
+    Backends,
+    host,
+    most_jobs,
+    open_crew,
+    open_hardware,
+    run_blocking,
+)
 from agentloop.api.options import Layer
 from agentloop.api.reading import show
 from agentloop.errors import InputError
@@ -40,6 +50,14 @@ class Run(NamedTuple):
     summary: Summary
 
 
+class _Opening(NamedTuple):
+    """What a new run's log begins with, and the run that holds its models, if it is a fork."""
+
+    name: str
+    entries: Sequence[Entry]
+    parent: RunFolder | None = None
+
+
 def search(
     task: str | Path,
     *,
@@ -51,10 +69,7 @@ def search(
 ) -> Run:
     """Check the task, and evolve designs for it. Without `out`, the run gets a new folder under `traces/`."""
     layers = layering.read_layers(settings_file, options)
-    operations = layering.operations(Operations(), layers)
-    start = _start(task, layers, progress)
-    entries = [entry_after(None, start, USER)]
-    return _begin(out or _default_folder(start.name), entries, None, operations, backends, progress)
+    return _begin_task(task, layers, Operations(), out, backends, progress)
 
 
 def train(
@@ -68,15 +83,15 @@ def train(
     **options: Any,
 ) -> Run:
     """Train one design and estimate its error: a search of one generation, with its one design given."""
-    design = spec if isinstance(spec, AlgorithmSpec) else _read_spec(Path(spec))
+    design = spec if isinstance(spec, AlgorithmSpec) else layering.read_spec(spec)
     alone = {"generations": 1, "trainings": 1, "tolerance": None, "early_stop": False, "polish": False}
     layers = layering.read_layers(None, {**options, **alone, "start": (design,)})
-    operations = layering.operations(layering.validated(Operations, {"threads": threads}), layers)
-    entries = [entry_after(None, _start(task, layers, progress), USER)]
+    base = layering.validated(Operations, {"threads": threads})
     if out:
-        return _begin(out, entries, None, operations, backends, progress)
+        return _begin_task(task, layers, base, out, backends, progress)
     with tempfile.TemporaryDirectory(prefix="agentloop-") as scratch:
-        return _begin(Path(scratch), entries, None, operations, backends, None)._replace(folder=None)
+        run = _begin_task(task, layers, base, Path(scratch), backends, progress, narrate=False)
+    return run._replace(folder=None)
 
 
 def fork(
@@ -94,7 +109,8 @@ def fork(
     logged = list(read_entries(parent))
     ends = [entry.seq for entry in logged if entry.type == "generation_closed"]
     if not 0 <= at < len(ends):
-        raise InputError(f"--at {at}: {run} has completed {len(ends)} generations, numbered from 0.")
+        completed = f"generations 0 to {len(ends) - 1}" if ends else "no generation"
+        raise InputError(f"--at {at}: {run} has completed {completed}.")
     entries = logged[: ends[at]]
     state = Fold.of(entries).state
     settings = layering.search_settings(state.settings, layers, has_reference=state.start.has_reference)
@@ -103,7 +119,8 @@ def fork(
         entries.append(entry_after(entries[-1], SettingsChanged(settings=settings), USER))
     # The caps and designers are those that the run had last.
     operations = _operations(Fold.of(logged).state, layers)
-    return _begin(out or _default_folder(state.start.name), entries, parent, operations, backends, progress)
+    opening = _Opening(state.start.name, entries, parent)
+    return _begin(lambda: opening, settings, operations, out, backends, progress)
 
 
 def resume(
@@ -121,6 +138,8 @@ def resume(
     layers, folder = layering.read_layers(settings_file, options), RunFolder(Path(run))
     seen = Fold.of(read_entries(folder))
     if seen.state.ending and not _change_on_resume(seen.state, layers):
+        if progress:
+            print("The run had already ended, and is left as it is.", file=progress)
         return Run(folder.path, show(folder.path))
 
     async def go_on() -> str | None:
@@ -129,7 +148,11 @@ def resume(
             for entry in read_entries(folder, seen.last.seq):
                 seen.add(entry)
             journal, change = Journal(log, seen.state), _change_on_resume(seen.state, layers)
-            async with open_crew(_operations(seen.state, layers), backends) as crew:
+            operations, jobs = _operations(seen.state, layers), most_jobs(seen.state.settings)
+            async with (
+                open_hardware(operations, jobs, backends) as hardware,
+                open_crew(hardware, backends) as crew,
+            ):
                 if change:
                     await journal.commit(change, USER)
                 return await host(folder, journal, crew, progress)
@@ -162,31 +185,25 @@ def _operations(state: State, layers: Sequence[Layer]) -> Operations:
     return layering.operations(state.opened.operations if state.opened else Operations(), layers)
 
 
-def _start(task: str | Path, layers: Sequence[Layer], progress: TextIO | None) -> RunStarted:
-    from agentloop.api.tasks import open_task
+def _start(task: str | Path, layers: Sequence[Layer], progress: TextIO | None) -> _Opening:
+    from agentloop.api.tasks import can_score, open_task
 
     source, loaded, report = open_task(task)
     if report.errors:
         raise InputError("\n".join(report.errors))
     for warning in report.warnings if progress else ():
         print(plain(f"Warning: {warning}"), file=progress)
-    has_reference = loaded.reference is not None
+    has_reference = can_score(loaded)
     settings = layering.search_settings(SearchSettings(), layers, has_reference=has_reference)
     for design in settings.start:
         try:
             plan(design, loaded.facts, policy.training_budget(settings))
         except RefusedDesignError as refusal:
             raise InputError(f"The design cannot be trained: {refusal}") from refusal
-    return RunStarted(
+    start = RunStarted(
         name=loaded.name, source=source, facts=loaded.facts, has_reference=has_reference, settings=settings
     )
-
-
-def _read_spec(path: Path) -> AlgorithmSpec:
-    try:
-        return layering.validated(AlgorithmSpec, orjson.loads(path.read_text(encoding="utf-8-sig")))
-    except (OSError, ValueError, InputError) as error:
-        raise InputError(f"{path}: {error}") from error
+    return _Opening(start.name, [entry_after(None, start, USER)])
 
 
 def _default_folder(name: str) -> Path:
@@ -194,28 +211,49 @@ def _default_folder(name: str) -> Path:
     return Path("traces", f"{stem}_{datetime.now():%Y%m%d_%H%M%S}_{os.urandom(2).hex()}")
 
 
+def _begin_task(
+    task: str | Path,
+    layers: Sequence[Layer],
+    base: Operations,
+    out: Path | None,
+    backends: Backends,
+    progress: TextIO | None,
+    *,
+    narrate: bool = True,
+) -> Run:
+    # Whether the task has a reference is checked once it has been read.
+    settings = layering.search_settings(SearchSettings(), layers, has_reference=True)
+    prepare, operations = partial(_start, task, layers, progress), layering.operations(base, layers)
+    return _begin(prepare, settings, operations, out, backends, progress if narrate else None)
+
+
 def _begin(
-    out: Path,
-    entries: Sequence[Entry],
-    parent: RunFolder | None,
+    prepare: Callable[[], _Opening],
+    settings: SearchSettings,
     operations: Operations,
+    out: Path | None,
     backends: Backends,
     progress: TextIO | None,
 ) -> Run:
-    folder = RunFolder(Path(out))
+    """The workers warm up while `prepare` reads and checks the task."""
 
-    async def begin() -> str | None:
-        async with open_crew(operations, backends) as crew, open_writer(folder) as log:
-            if log.last:
-                raise InputError(
-                    f"{out} already holds a run. Choose another --out, or go on with: agentloop resume {out}"
-                )
-            if parent:
-                _copy_models(entries, parent, folder)
-            await log.extend(entries)
-            return await host(folder, Journal(log, Fold.of(entries).state), crew, progress)
+    async def begin() -> tuple[RunFolder, str | None]:
+        async with open_hardware(operations, most_jobs(settings), backends) as hardware:
+            # In a thread, so that Ctrl-C need not wait for the algebra.
+            name, entries, parent = await anyio.to_thread.run_sync(prepare, abandon_on_cancel=True)
+            folder = RunFolder(Path(out or _default_folder(name)))
+            async with open_crew(hardware, backends) as crew, open_writer(folder) as log:
+                if log.last:
+                    raise InputError(
+                        f"{out} already holds a run. Choose another --out, "
+                        f"or go on with: agentloop resume {shlex.quote(str(out))}"
+                    )
+                if parent:
+                    _copy_models(entries, parent, folder)
+                await log.extend(entries)
+                return folder, await host(folder, Journal(log, Fold.of(entries).state), crew, progress)
 
-    return _outcome(folder, run_blocking(begin))
+    return _outcome(*run_blocking(begin))
 
 
 def _copy_models(entries: Sequence[Entry], parent: RunFolder, folder: RunFolder) -> None:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from agentloop.problem.check import CheckReport
 from agentloop.problem.check import check as check_task
 from agentloop.problem.files import read_task
@@ -13,6 +15,12 @@ def open_task(task: str | Path) -> tuple[TaskSource, Task, CheckReport]:
     source = read_task(task)
     loaded = load(source)
     return source, loaded, check_task(loaded)
+
+
+def can_score(task: Task) -> bool:
+    """Whether a relative error can be measured. A reference may give only constants, or only zeros."""
+    columns = task.reference.table()[1].values() if task.reference else ()
+    return any(np.nan_to_num(column).any() for column in columns)
 
 
 def check(task: str | Path) -> CheckReport:

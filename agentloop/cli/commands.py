@@ -14,7 +14,8 @@ from agentloop.events.entry import DamagedLogError
 from agentloop.events.folder import StorageError
 from agentloop.record import Record
 from agentloop.report.plain import plain, plain_json
-from agentloop.report.result import full_report, outcome
+from agentloop.report.result import full_report, outcome, trains_one_design
+from agentloop.report.summary import Summary
 
 _LISTED_OUTSIDE = 10
 
@@ -55,18 +56,23 @@ def _writing(name: str) -> Callable[..., int]:
         if summary.status != "finished" and json:
             _note(f"agentloop: {summary.status}. {summary.reason}")
         if folder:
-            _note(_next_step(folder, summary.status, arguments))
+            _note(_next_step(folder, summary, arguments))
         return 0 if summary.status == "finished" else 1
 
     return command
 
 
-def _next_step(folder: Path, status: str, arguments: dict[str, Any]) -> str:
-    run = shlex.quote(str(folder))
+def _next_step(folder: Path, summary: Summary, arguments: dict[str, Any]) -> str:
+    run, status = shlex.quote(str(folder)), summary.status
     if status == "finished":
         return f"Next: agentloop show {run}, or agentloop predict {run} POINTS.csv"
+    if status == "failed" and trains_one_design(summary):
+        return "Change the design or its budget, and train again."
     if status == "failed":
-        return f"To give another designer a chance: agentloop resume {run} --llm PROVIDER:MODEL"
+        return (
+            f"To give another designer a chance: agentloop resume {run} --llm PROVIDER:MODEL\n"
+            "If no design fits the budget, search again with a higher --effort or more --steps."
+        )
     # An address in a log is not trusted with a key, so the command gives it again.
     repeated = {"--base-url": arguments.get("base_url"), "--settings": arguments.get("settings_file")}
     flags = [f" {flag} {shlex.quote(str(value))}" for flag, value in repeated.items() if value]

@@ -54,11 +54,8 @@ class Rejection(Record):
     reason: str
 
 
-class DesignRequest(Record):
-    operator: Operator
+class _Asking(Record):
     generation: int
-    slot: int
-    """Counts this operator's calls in the generation, refills included."""
     seed: int
     facts: ProblemFacts
     budget: Budget
@@ -66,24 +63,22 @@ class DesignRequest(Record):
     memory: Memory
     population: tuple[Member, ...]
     """Best first."""
-    parents: tuple[Member, ...]
-    forbidden: tuple[str, ...]
-    """Every fingerprint that is taken, oldest first."""
     rejections: tuple[Rejection, ...] = ()
     """The earlier attempts at this slot."""
 
 
-class ReflectionRequest(Record):
-    generation: int
-    seed: int
-    facts: ProblemFacts
-    budget: Budget
-    objective: str
-    memory: Memory
-    population: tuple[Member, ...]
+class DesignRequest(_Asking):
+    operator: Operator
+    slot: int
+    """Counts this operator's calls in the generation, refills included."""
+    parents: tuple[Member, ...]
+    forbidden: tuple[str, ...]
+    """Every fingerprint that is taken, oldest first."""
+
+
+class ReflectionRequest(_Asking):
     lessons: tuple[Lesson, ...]
     """Of this generation."""
-    rejections: tuple[Rejection, ...] = ()
 
 
 class Proposal(Record):

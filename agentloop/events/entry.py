@@ -9,7 +9,7 @@ import orjson
 from pydantic import ValidationError
 
 from agentloop.events.types import Decision, Event
-from agentloop.spec.algorithm import explain
+from agentloop.spec.explaining import explain
 
 FORMAT_VERSION = 1
 UPCASTS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
@@ -48,7 +48,9 @@ class Entry(NamedTuple):
                 fields = UPCASTS[version](fields)
             return EVENT_TYPES[self.type].model_validate(fields)
         except ValidationError as error:
-            raise DamagedLogError(self, f"cannot be read: {explain(error)}") from error
+            raise DamagedLogError(
+                self, f"cannot be read: {explain(EVENT_TYPES[self.type], error)}"
+            ) from error
         except (KeyError, orjson.JSONDecodeError) as error:
             raise DamagedLogError(self, f"cannot be read: {error!r}") from error
 

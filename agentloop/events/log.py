@@ -84,6 +84,8 @@ async def open_writer(folder: RunFolder) -> AsyncIterator[LogWriter]:
 
 def read_entries(folder: RunFolder, after: int = 0) -> Iterator[Entry]:
     """Yield the committed entries beyond a position. The writer never waits for this."""
+    if folder.path.is_file():
+        raise InputError(f"{folder.path} is a file. Give the run's folder, which holds {folder.log.name}.")
     if not folder.log.is_file():
         raise InputError(f"{folder.path} holds no run: it has no {folder.log.name}.")
     # In WAL mode even a reader makes side files, and only one with write access removes them again.

@@ -86,6 +86,8 @@ def _train(state: State) -> Decision | None:
         return events.PoolRefilled(generation=generation.number, slots=breeding.refill_slots(state))
     if state.unanswered():
         return None
+    if short > 0 and wanted == len(failures) == generation.judged == len(state.settings.start) == 1:
+        return events.RunFailed(reason=f"The design could not be trained: {failures[0]}")
     if short > 0:
         causes = {"The last rejection": generation.rejection, "The last failure": "".join(failures[-1:])}
         return events.RunFailed(

@@ -1,7 +1,5 @@
 """When the search stops, and what follows: the polish and the verdict."""
 
-import heapq
-
 from agentloop.events.jobs import Estimated, EstimateJob, PolishJob, Trained
 from agentloop.events.types import JobRequested, RunFinished, StopReason
 from agentloop.evolution import policy
@@ -10,11 +8,7 @@ from agentloop.evolution.state import State, Training
 
 
 def _estimate(state: State, name: str, judged: Training, closest: list[Training]) -> JobRequested:
-    """The peers are chosen by physics under every objective, so that the reference has no part in them."""
-    known = state.history.trainings
-    physics = {training.result.model: score(training.result.metrics, "physics") for training in known}
-    trusted = heapq.nsmallest(policy.PEERS + 1, physics, key=physics.__getitem__)
-    models = dict.fromkeys([*(training.result.model for training in closest), *trusted])
+    models = dict.fromkeys(training.result.model for training in (*closest, *state.history.trusted))
     peers = tuple(model for model in models if model != judged.result.model)[: policy.PEERS]
     job = EstimateJob(model=judged.result.model, peers=peers)
     return JobRequested(key=state.generation.key(name), fingerprint=judged.fingerprint, job=job)

@@ -11,7 +11,7 @@ from agentloop.evolution.memory import lesson_from
 from agentloop.evolution.state import Call, State
 from agentloop.spec.algorithm import Metadata
 from agentloop.spec.cost import RefusedDesignError, plan
-from agentloop.spec.identity import changes, distance, fingerprint
+from agentloop.spec.identity import changes, fingerprint, nearest_distance
 
 
 class Unreadable(NamedTuple):
@@ -75,6 +75,8 @@ def _admit(
     )
     spec = proposal.spec.model_copy(update={"metadata": lineage})
 
+    kin = sorted(members.values(), key=lambda member: member.fingerprint not in parents)
+
     def accepted(work: float) -> DesignAccepted:
         return DesignAccepted(
             key=key,
@@ -84,7 +86,7 @@ def _admit(
             parents=parents,
             changes=changed,
             # Rounded, so that the last bit of another machine's logarithm does not fail a replay.
-            novelty=round(min((distance(spec, member.spec) for member in members.values()), default=1), 9),
+            novelty=round(nearest_distance(spec, (member.spec for member in kin)), 9),
             work=round(work, 6),
             proposal=proposal.model_copy(update={"spec": spec}),
         )

@@ -1,13 +1,13 @@
 """Scores, the order of trained designs under each objective, and who survives (the paper's section 3.4)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentloop.events.jobs import Metrics
 from agentloop.events.settings import Objective
 from agentloop.evolution import policy
 from agentloop.evolution.state import State, Training
-from agentloop.spec.identity import distance
+from agentloop.spec.identity import nearest_distance
 
 
 def _number(value: float | None) -> float:
@@ -30,6 +30,13 @@ def pareto_front(trainings: Sequence[Training]) -> list[Training]:
         if not front or point(training)[1] < point(front[-1])[1]:
             front.append(training)
     return front
+
+
+def most_trusted(trainings: Iterable[Training]) -> tuple[Training, ...]:
+    """Enough distinct models to give any one its peers. By physics, so that the reference has no part."""
+    distinct = {training.result.model: training for training in trainings}
+    ranked = sorted(distinct.values(), key=lambda training: score(training.result.metrics, "physics"))
+    return tuple(ranked[: policy.PEERS + 1])
 
 
 def within_residual(training: Training, state: State) -> bool:
@@ -82,7 +89,9 @@ def survivors(trainings: Sequence[Training], state: State) -> tuple[str, ...]:
     for count in range(size):
         kept = count if count < elites else max(nearest, key=merit)
         del nearest[kept]
+        if count + 1 == size:
+            break
         for place in nearest:
             if place >= elites:
-                nearest[place] = min(nearest[place], distance(specs[place], specs[kept]))
+                nearest[place] = nearest_distance(specs[place], (specs[kept],), nearest[place])
     return tuple(training.fingerprint for place, training in enumerate(ranked) if place not in nearest)

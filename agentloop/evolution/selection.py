@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from agentloop.events.types import DesignAccepted, Pick
 from agentloop.evolution import policy
 from agentloop.evolution.state import State
-from agentloop.spec.identity import distance
+from agentloop.spec.identity import nearest_distance
 
 
 def q_score(design: DesignAccepted, picked: Iterable[DesignAccepted]) -> float:
@@ -13,7 +13,7 @@ def q_score(design: DesignAccepted, picked: Iterable[DesignAccepted]) -> float:
     proposal = design.proposal
     terms = {
         "improvement": min(1.0, max(0.0, proposal.predicted_improvement)),
-        "novelty": min([design.novelty, *(distance(proposal.spec, other.proposal.spec) for other in picked)]),
+        "novelty": nearest_distance(proposal.spec, (other.proposal.spec for other in picked), design.novelty),
         "targeted": min(1.0, policy.MOST_CHANGES / len(design.changes)) if design.changes else 0.0,
         "evidence": (any(proposal.preserved_strengths) + any(proposal.avoided_failures)) / 2,
         "rationale": bool(proposal.rationale.strip()),

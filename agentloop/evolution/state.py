@@ -75,6 +75,8 @@ class History(NamedTuple):
     """What the closed generations have left."""
 
     trainings: tuple[Training, ...] = ()
+    trusted: tuple[Training, ...] = ()
+    """The few of them with the best physics, which needs no reference. Best first."""
     setbacks: tuple[Lesson, ...] = ()
     """The designs that were refused, or whose training failed."""
     taken: Mapping[str, int] = {}

@@ -10,7 +10,7 @@ from agentloop.events import types as events
 from agentloop.events.design import Lesson, Member, Memory, Rejection
 from agentloop.events.jobs import Trained
 from agentloop.evolution.memory import remember
-from agentloop.evolution.ranking import score
+from agentloop.evolution.ranking import most_trusted, score
 from agentloop.evolution.requests import request_for
 from agentloop.evolution.state import Ask, Assignment, Call, Generation, History, State, Training
 
@@ -128,7 +128,8 @@ def _with_survivors(
     known = {**history.survivors, **{training.fingerprint: training for training in fresh}}
     survivors = {fingerprint: known[fingerprint] for fingerprint in kept}
     members = {
-        fingerprint: Member(
+        fingerprint: history.members.get(fingerprint)
+        or Member(
             fingerprint=fingerprint,
             generation=training.design.generation,
             spec=training.design.proposal.spec,
@@ -153,6 +154,7 @@ def _generation_closed(state: State, event: events.GenerationClosed) -> State:
     tried = dict.fromkeys((lesson.fingerprint for lesson in event.lessons), event.generation)
     history = old._replace(
         trainings=old.trainings + tuple(children),
+        trusted=most_trusted((*old.trusted, *children)),
         setbacks=old.setbacks + tuple(lesson for lesson in event.lessons if lesson.failure is not None),
         taken={**old.taken, **tried},
         forbidden=old.forbidden + tuple(tried),
@@ -170,7 +172,9 @@ def _survivors_ranked(state: State, event: events.SurvivorsRanked) -> State:
     renewed = {training.fingerprint: training for training in retrained}
     trainings = tuple(renewed.get(training.fingerprint, training) for training in state.history.trainings)
     # The old lessons and records are in scores that have lost their meaning.
-    history = state.history._replace(trainings=trainings, bests=(), memory=Memory())
+    history = state.history._replace(
+        trainings=trainings, trusted=most_trusted(trainings), members={}, bests=(), memory=Memory()
+    )
     state = _with_survivors(state, history, event.survivors, retrained, ())
     return state._replace(generation=state.generation._replace(lessons=(), reflected=True))
 

@@ -7,7 +7,6 @@ import httpx2
 from pydantic import BaseModel, NonNegativeInt
 
 from agentloop.events.calls import Prompt
-from agentloop.llm.connection import PLACEHOLDER_KEY
 from agentloop.llm.endpoint import Endpoint
 from agentloop.llm.faults import Fault
 from agentloop.llm.prices import Tokens
@@ -66,13 +65,7 @@ class AnthropicDesigner(RemoteDesigner):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self.client = anthropic.AsyncAnthropic(
-            api_key=PLACEHOLDER_KEY,
-            base_url=endpoint.address,
-            max_retries=0,
-            timeout=self.connection.timeout,
-            http_client=self.connection,
-        )
+        self.client = anthropic.AsyncAnthropic(**self._client_options())
 
     async def _send(self, prompt: Prompt, mode: OutputMode, schema: Schema) -> httpx2.Response:
         config: Any = {}

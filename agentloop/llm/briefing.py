@@ -1,9 +1,8 @@
 """The parts of a prompt that stay the same for a whole run: the problem and the catalogue."""
 
-import re
 from collections.abc import Iterator
 
-from agentloop.llm.tokens import clip, count_tokens, fit, quote
+from agentloop.llm.tokens import clip, fitted, quote
 from agentloop.problem.facts import CoordinateFacts, ProblemFacts, TermFacts
 from agentloop.spec.algorithm import AlgorithmSpec, Component
 from agentloop.spec.catalogue import Parameter
@@ -12,8 +11,9 @@ from agentloop.spec.wire import Catalogue
 
 def number(value: float) -> str:
     """Short, and exact: it reads back as the same number."""
-    text = f"{value:.5g}" if float(f"{value:.5g}") == value else repr(value)
-    return re.sub(r"e\+?(-?)0*", r"e\1", text)
+    text = f"{value:.5g}"
+    digits, _, exponent = (text if float(text) == value else repr(value)).partition("e")
+    return f"{digits}e{int(exponent)}" if exponent else digits
 
 
 def describe_problem(facts: ProblemFacts, tokens: int) -> str:
@@ -27,8 +27,9 @@ def describe_problem(facts: ProblemFacts, tokens: int) -> str:
     ]
     texts = []
     for lines, share in parts:
-        texts.append(fit(lines, int(share * tokens)))
-        tokens -= count_tokens(texts[-1]) + 1
+        text, used = fitted(lines, int(share * tokens))
+        texts.append(text)
+        tokens -= used + 1
     return "\n".join(texts)
 
 

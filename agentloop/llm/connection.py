@@ -3,10 +3,10 @@
 import httpx2
 
 from agentloop.llm.endpoint import Endpoint
+from agentloop.llm.settings import is_loopback
 
 PLACEHOLDER_KEY = "unused"
 """An SDK that is given no key sends its own maker's from the environment, to whatever address."""
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PLAIN_HEADERS = (
     "host",
     "accept",
@@ -32,7 +32,7 @@ def open_connection(endpoint: Endpoint) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         follow_redirects=False,
         # A proxy cannot reach this machine's loopback, and would see the key.
-        trust_env=httpx2.URL(endpoint.address).host not in _LOOPBACK,
+        trust_env=not is_loopback(endpoint.address),
         # The deadline around the call is the one limit: a timeout here restarts with every byte.
         timeout=httpx2.Timeout(None, connect=10),
         event_hooks={"request": [confine]},

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
 
 from agentloop.events.design import Lesson, Member, Memory, Rejection
 from agentloop.llm.briefing import number
+from agentloop.llm.memo import once_each
 from agentloop.llm.replies import InvalidReplyError, read_proposal
 from agentloop.llm.tokens import clip, quote
 from agentloop.spec.algorithm import AlgorithmSpec, Component
 from agentloop.spec.budget import Budget
+from agentloop.spec.identity import describe_changes
 
 _SUMMARY_TOKENS = 100
 
@@ -38,18 +41,30 @@ def _summary(spec: AlgorithmSpec) -> str:
     return clip("; ".join(_fields(spec, defaults=False)) or "all defaults", _SUMMARY_TOKENS)
 
 
+@cache
+def _defaults(kind: type[BaseModel]) -> dict[str, Any]:
+    return {name: field.default for name, field in kind.model_fields.items() if name != "metadata"}
+
+
 def _fields(record: BaseModel, defaults: bool) -> Iterator[str]:
-    for name, field in type(record).model_fields.items():
+    for name, default in _defaults(type(record)).items():
         value = getattr(record, name)
-        if name != "metadata" and value != {} and (defaults or value != field.default):
+        if (value or not isinstance(value, dict)) and (defaults or not _same(value, default)):
             yield f"{name} {_value(value, defaults)}"
+
+
+def _same(value: Any, default: Any) -> bool:
+    # Pydantic's own comparison would take a third of a prompt's time.
+    if isinstance(value, BaseModel) and isinstance(default, BaseModel):
+        return vars(value) == vars(default)
+    return bool(value == default)
 
 
 def _value(value: Any, defaults: bool) -> str:
     match value:
         case Component():
-            parameters = value.declaration.parameters
-            given = {p.name: value[p.name] for p in parameters if value[p.name] != p.default}
+            declared, held = value.declaration.parameters, value.params
+            given = {p.name: held[p.name] for p in declared if held.get(p.name, p.default) != p.default}
             return value.kind + (_value(given, defaults) if given else "")
         case BaseModel():
             return f"({', '.join(_fields(value, defaults))})"
@@ -70,7 +85,12 @@ def _named(numbers: Mapping[str, float]) -> str:
     return clip(", ".join(f"{_name(name)}={rounded(value)}" for name, value in numbers.items()), 45)
 
 
-def parent(member: Member) -> Iterator[str]:
+@once_each
+def parent(member: Member) -> tuple[str, ...]:
+    return tuple(_parent(member))
+
+
+def _parent(member: Member) -> Iterator[str]:
     metrics, seen = member.metrics, member.diagnostics
     yield f"{member.fingerprint}, score {rounded(member.score)}: {write_design(member.spec)}"
     stages = ", ".join(f"{stage.optimizer} {stage.ended} after {stage.steps}" for stage in seen.stages)
@@ -93,20 +113,30 @@ def parent(member: Member) -> Iterator[str]:
 def population(members: Iterable[Member], parents: Iterable[Member]) -> Iterator[str]:
     shown = {member.fingerprint for member in parents}
     for member in members:
-        design = "parent" if member.fingerprint in shown else _summary(member.spec)
-        yield f"- score {rounded(member.score)}, work {member.metrics.work:.2g}: {design}"
+        yield f"{_standing(member)}parent" if member.fingerprint in shown else _member(member)
+
+
+@once_each
+def _standing(member: Member) -> str:
+    return f"- score {rounded(member.score)}, work {member.metrics.work:.2g}: "
+
+
+@once_each
+def _member(member: Member) -> str:
+    return _standing(member) + _summary(member.spec)
 
 
 def lessons(learnt: Iterable[Lesson]) -> Iterator[str]:
-    for lesson in learnt:
-        changed = "; ".join(f"{change.field} {change.old} -> {change.new}" for change in lesson.changes)
-        what = quote(changed or lesson.summary, 70)
-        if lesson.failure is not None:
-            yield f"- {what} failed: {quote(lesson.failure, 45)}"
-        elif lesson.parent_score is None:
-            yield f"- {what} scored {rounded(lesson.score)}"
-        else:
-            yield f"- {what} scored {rounded(lesson.score)}, parent {rounded(lesson.parent_score)}"
+    return map(_lesson, learnt)
+
+
+@once_each
+def _lesson(lesson: Lesson) -> str:
+    what = quote(describe_changes(lesson.changes) or lesson.summary, 70)
+    if lesson.failure is not None:
+        return f"- {what} failed: {quote(lesson.failure, 45)}"
+    against = "" if lesson.parent_score is None else f", parent {rounded(lesson.parent_score)}"
+    return f"- {what} scored {rounded(lesson.score)}{against}"
 
 
 def newest_first(learnt: Iterable[Lesson]) -> list[Lesson]:
@@ -117,6 +147,7 @@ def best_first(learnt: Iterable[Lesson]) -> list[Lesson]:
     return sorted(learnt, key=lambda lesson: math.inf if lesson.score is None else lesson.score)
 
 
+@once_each
 def scores(memory: Memory) -> str:
     if memory.best is None:
         return "none"

@@ -8,7 +8,6 @@ import openai
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from agentloop.events.calls import Prompt
-from agentloop.llm.connection import PLACEHOLDER_KEY
 from agentloop.llm.endpoint import Endpoint
 from agentloop.llm.faults import Fault
 from agentloop.llm.ollama import lost_prompt
@@ -74,13 +73,7 @@ class OpenAIDesigner(RemoteDesigner):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self.client = openai.AsyncOpenAI(
-            api_key=PLACEHOLDER_KEY,
-            base_url=endpoint.address,
-            max_retries=0,
-            timeout=self.connection.timeout,
-            http_client=self.connection,
-        )
+        self.client = openai.AsyncOpenAI(**self._client_options())
 
     async def _send(self, prompt: Prompt, mode: OutputMode, schema: Schema) -> httpx2.Response:
         raw = await self.client.chat.completions.with_raw_response.create(

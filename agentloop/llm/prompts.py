@@ -3,7 +3,9 @@
 Templates come back out of other people's logs, so they are filled by plain substitution and never run.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from importlib.resources import files
 from string import Template
 
@@ -11,9 +13,10 @@ import orjson
 
 from agentloop.events.calls import Prompt
 from agentloop.events.design import DesignRequest, Proposal, Request
+from agentloop.events.settings import AGENTS
 from agentloop.llm import evidence
 from agentloop.llm.briefing import describe_catalogue, describe_problem, number
-from agentloop.llm.tokens import clip, count_tokens, fit, quote
+from agentloop.llm.tokens import clip, count_tokens, fitted, quote
 from agentloop.problem.facts import ProblemFacts
 from agentloop.record import Record
 from agentloop.spec.catalogue import MOST_STAGES, NAMED_NUMBERS, SHARE
@@ -24,7 +27,6 @@ CALL_TOKENS = 6000
 REPLY_TOKENS = 600
 _PROBLEM_TOKENS = 520
 _USER_TOKENS = 1600
-_AGENTS = ("proposal", "mutation", "crossover", "reflection")
 _ANGLES_FOLLOW = "\n---\n"
 
 
@@ -58,7 +60,9 @@ def load_kit(facts: ProblemFacts) -> PromptKit:
         problem=describe_problem(facts, _PROBLEM_TOKENS),
     )
     schema = orjson.dumps(wire_schema(Proposal, catalogue)).decode()
-    parts = {agent: _read(agent).partition(_ANGLES_FOLLOW) for agent in _AGENTS}
+    parts: dict[str, tuple[str, str, str]] = {
+        agent: _read(agent).partition(_ANGLES_FOLLOW) for agent in AGENTS
+    }
     left = CALL_TOKENS - REPLY_TOKENS - count_tokens(schema) - count_tokens(system)
     return PromptKit(
         system=system,
@@ -83,14 +87,26 @@ def render(kit: PromptKit, request: Request) -> Prompt:
         values["forbidden"] = evidence.forbidden(request.forbidden)
     else:
         agent = "reflection"
-    template = Template(kit.templates[agent])
+    template = _pieces(kit.templates[agent])
     lists = list(_lists(request))
     values |= {name: "" for name, _, _ in lists}
-    room = kit.user_tokens - count_tokens(template.safe_substitute(values))
+    room = kit.user_tokens - count_tokens(_filled(template, values))
     for name, lines, share in lists:
-        values[name] = fit(lines, int(share * room))
-        room -= count_tokens(values[name])
-    return Prompt(system=kit.system, user=template.safe_substitute(values))
+        values[name], used = fitted(lines, int(share * room))
+        room -= used
+    return Prompt(system=kit.system, user=_filled(template, values))
+
+
+@lru_cache(maxsize=16)
+def _pieces(template: str) -> Sequence[str]:
+    """Text and `$name`s in turn, found once for all of a run's prompts."""
+    return re.split(r"(\$\w+)", template)
+
+
+def _filled(pieces: Sequence[str], values: Mapping[str, str]) -> str:
+    filled = list(pieces)
+    filled[1::2] = [values.get(name[1:], name) for name in pieces[1::2]]
+    return "".join(filled)
 
 
 def _lists(request: Request) -> Iterator[tuple[str, Iterable[str], float]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import anyio
 import httpx2
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from agentloop.events.calls import Prompt, Reply, Usage
 from agentloop.events.design import Request
-from agentloop.llm.connection import open_connection
+from agentloop.llm.connection import PLACEHOLDER_KEY, open_connection
 from agentloop.llm.designer import ProviderError
 from agentloop.llm.endpoint import Endpoint
 from agentloop.llm.faults import Fault, judge
@@ -52,6 +52,16 @@ class RemoteDesigner(ABC):
         self.name = endpoint.settings.llm
         self.connection = open_connection(endpoint)
         self._mode = endpoint.settings.output_mode or endpoint.provider.output_mode
+
+    def _client_options(self) -> dict[str, Any]:
+        """For either SDK. Keys, time limits and retries are kept out of its hands."""
+        return {
+            "api_key": PLACEHOLDER_KEY,
+            "base_url": self.endpoint.address,
+            "max_retries": 0,
+            "timeout": self.connection.timeout,
+            "http_client": self.connection,
+        }
 
     @abstractmethod
     async def _send(self, prompt: Prompt, mode: OutputMode, schema: Schema) -> httpx2.Response:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from agentloop.events.calls import Reply
 from agentloop.events.design import DesignRequest, Proposal, Reflection, Request
-from agentloop.spec.algorithm import explain
+from agentloop.spec.explaining import explain
 from agentloop.spec.wire import Schema, catalogue_for, wire_schema
 
 _Expected = TypeVar("_Expected", Proposal, Reflection)
@@ -64,4 +64,4 @@ def _read(expected: type[_Expected], text: str) -> _Expected:
     except orjson.JSONDecodeError as error:
         raise InvalidReplyError(f"the reply is not one JSON object: {error}") from None
     except ValidationError as error:
-        raise InvalidReplyError(explain(error)) from None
+        raise InvalidReplyError(explain(expected, error)) from None

@@ -1,5 +1,6 @@
 """Which designer answers, and how. These settings are logged, so they can hold no secret."""
 
+import ipaddress
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
@@ -35,6 +36,14 @@ class DesignerSettings(Record):
                 "query. It is written to the run's log; a key belongs in the provider's environment variable."
             )
         return url
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _is_plain_address(url: str) -> bool:

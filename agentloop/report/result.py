@@ -1,11 +1,12 @@
 """A run's result in words and tables."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from agentloop.events.types import StopReason
 from agentloop.report.plain import number, one_line, plain
 from agentloop.report.summary import Best, LlmUse, Summary, TrainingSummary, Use
-from agentloop.spec.identity import describe
+from agentloop.spec.identity import describe, describe_changes
 
 STOP_REASONS: dict[StopReason, str] = {
     "generations": "after its last generation",
@@ -47,20 +48,34 @@ def llm_line(use: LlmUse) -> str:
     return f"LLM: {use.calls} calls, {amount(use)}{unsettled if use.unsettled.calls else ''}"
 
 
+def trains_one_design(summary: Summary) -> bool:
+    """As `train` does: no designer has a part in it."""
+    settings = summary.settings
+    return settings.generations == settings.trainings == len(settings.start) == 1
+
+
+def _measured(value: float, spread: float | None) -> str:
+    """With as many digits as its uncertainty leaves a meaning to."""
+    if spread is None:
+        return f"{value:.8g}"
+    digits = 7
+    if value and spread and math.isfinite(value * spread):
+        digits = min(15, max(1, 1 + math.floor(math.log10(abs(value))) - math.floor(math.log10(spread))))
+    return f"{value:#.{digits + 1}g} +/- {spread:.2g} (one standard deviation)"
+
+
 def _outcome(summary: Summary) -> Iterator[str]:
     how = f" {STOP_REASONS[summary.stopped]}" if summary.stopped and summary.status == "finished" else ""
-    yield (
-        f"{one_line(summary.task)}: {summary.status}{how} "
-        f"(generations: {len(summary.generations)}, trainings: {summary.trainings})."
-    )
+    counts = f"{how} (generations: {len(summary.generations)}, trainings: {summary.trainings})"
+    yield f"{one_line(summary.task)}: {summary.status}{'' if trains_one_design(summary) else counts}."
     if summary.reason:
         yield summary.reason
     if summary.verdict:
         yield f"Verdict: {summary.verdict}, estimated error {number(summary.error_estimate)}."
+    if summary.explanation:
         yield f"  {summary.explanation}"
     for name, value in (summary.unknowns or {}).items():
-        spread = (summary.uncertainties or {}).get(name)
-        yield f"  {name} = {value:.8g}" + ("" if spread is None else f" +/- {spread:.2g}")
+        yield f"  {name} = {_measured(value, (summary.uncertainties or {}).get(name))}"
     for group in summary.inseparable or ():
         yield f"  The data cannot tell these apart: {', '.join(group)}."
     if summary.best:
@@ -123,8 +138,7 @@ def _lineage(winner: TrainingSummary, by_fingerprint: dict[str, TrainingSummary]
             training.fingerprint,
             " ".join((training.operator, *(parent[:8] for parent in training.parents))),
             number(training.score),
-            "; ".join(f"{change.field} {change.old} -> {change.new}" for change in training.changes)
-            or describe(training.spec),
+            describe_changes(training.changes) or describe(training.spec),
         )
         for training in by_fingerprint.values()
         if training.fingerprint in ancestry

@@ -12,7 +12,7 @@ from agentloop.events.entry import Entry
 from agentloop.events.jobs import Estimated, JobResult, Trained
 from agentloop.report.plain import number, one_line, plain_json
 from agentloop.report.result import STOP_REASONS
-from agentloop.spec.identity import describe
+from agentloop.spec.identity import describe, describe_changes
 
 
 def _json(record: Any, **_: Any) -> str:
@@ -88,8 +88,7 @@ def _words(event: events.Event) -> str:
             )
             return f"{event.reply.stop}, by {event.reply.model}{tokens}{cost}"
         case events.DesignAccepted():
-            changes = "; ".join(f"{change.field} {change.old} -> {change.new}" for change in event.changes)
-            return f"{event.fingerprint}: {changes or describe(event.proposal.spec)}"
+            return f"{event.fingerprint}: {describe_changes(event.changes) or describe(event.proposal.spec)}"
         case events.DesignsSelected():
             return ", ".join(f"{pick.fingerprint} (q {pick.q:.2f})" for pick in event.picks)
         case events.JobRequested():
@@ -106,5 +105,9 @@ def _words(event: events.Event) -> str:
             return f"the search stops {STOP_REASONS[event.reason]}"
         case events.RunFinished():
             return f"the final model is {event.polish or 'the winner'}, judged by {event.estimate}"
+        case events.ReplyRejected():
+            return f"rejected: {event.reason}"
+        case events.CallFailed() | events.WorkerLost():
+            return f"failed: {event.reason}"
         case _:
             return event.reason

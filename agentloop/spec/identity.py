@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import orjson
 
@@ -26,22 +27,25 @@ class Change(Record):
     new: str
 
 
+@lru_cache(maxsize=4096)
 def _owner(path: str) -> str:
     return path.rpartition(".")[0]
 
 
-def _is_default(path: str, fields: Mapping[str, Value]) -> bool:
+@lru_cache(maxsize=4096)
+def _default(path: str, owners_kind: Value | None) -> Value | None:
     owner, _, name = path.rpartition(".")
-    if owner in fields:
-        return fields[path] == _DEFAULT_NUMBERS[owner.rpartition(".")[2], str(fields[owner]), name]
-    if name == "schedule":
-        return fields[path] == "constant"
-    return name != "optimizer" and fields[path] == _DEFAULT_KINDS.get(path)
+    if owners_kind is not None:
+        return _DEFAULT_NUMBERS[owner.rpartition(".")[2], str(owners_kind), name]
+    return {"schedule": "constant", "optimizer": None}.get(name, _DEFAULT_KINDS.get(path))
 
 
 def essentials(spec: AlgorithmSpec) -> dict[str, Value]:
     """The effective fields that are not at their defaults."""
-    return {path: value for path, value in spec.effective.items() if not _is_default(path, spec.effective)}
+    fields = spec.effective
+    return {
+        path: value for path, value in fields.items() if value != _default(path, fields.get(_owner(path)))
+    }
 
 
 def fingerprint(spec: AlgorithmSpec) -> str:
@@ -61,10 +65,11 @@ def _text(fields: Mapping[str, Value], path: str) -> str:
 def describe(spec: AlgorithmSpec) -> str:
     """One line that determines the design: its network, its optimizers, and whatever is not a default."""
     changed = essentials(spec)
+    owners = set(map(_owner, changed))
     shown = {
         path: value
         for path, value in spec.effective.items()
-        if path in changed or path.startswith("network") or any(_owner(key) == path for key in changed)
+        if path in changed or path in owners or path.startswith("network")
     }
     return "; ".join(f"{path} {_text(shown, path)}" for path in shown if _owner(path) not in shown)
 
@@ -84,12 +89,18 @@ def changes(old: AlgorithmSpec, new: AlgorithmSpec) -> tuple[Change, ...]:
         )
         found.append(Change(field="stages", old=first, new=second))
     for path in before | after:
+        if before.get(path) == after.get(path):
+            continue
         covered = any(path.startswith(f"{change.field}.") for change in found)
         named_number = path.partition(".")[0] in NAMED_NUMBERS
         in_both = named_number or (path in before and path in after)
-        if in_both and not covered and before.get(path) != after.get(path):
+        if in_both and not covered:
             found.append(Change(field=path, old=_text(before, path), new=_text(after, path)))
     return tuple(found)
+
+
+def describe_changes(changed: Iterable[Change]) -> str:
+    return "; ".join(f"{change.field} {change.old} -> {change.new}" for change in changed)
 
 
 def distance(first: AlgorithmSpec, second: AlgorithmSpec) -> float:
@@ -97,14 +108,27 @@ def distance(first: AlgorithmSpec, second: AlgorithmSpec) -> float:
 
     Words differ by 0 or 1, numbers by |log10| of their ratio up to 1, and a field that one lacks by 1.
     """
-    a, b = first.effective, second.effective
-    paths = a.keys() | b.keys()
-    return math.fsum(_difference(a.get(path), b.get(path)) for path in paths) / len(paths)
+    return nearest_distance(first, (second,))
 
 
-def _difference(a: Value | None, b: Value | None) -> float:
-    if a == b:
-        return 0.0
-    if isinstance(a, float) and isinstance(b, float) and a > 0 and b > 0:
-        return min(1.0, abs(math.log10(a) - math.log10(b)))
-    return 1.0
+def nearest_distance(spec: AlgorithmSpec, others: Iterable[AlgorithmSpec], most: float = 1.0) -> float:
+    """The least of `most` and the distances to the others. It is quickest if the nearest come first."""
+    fields = spec.effective
+    for other in others:
+        theirs = other.effective
+        # Fields that only the other has can but raise the mean, so beyond this sum it is no nearer.
+        room, lacking, gaps = most * len(fields) + 1e-9, 0, []
+        for path, x in fields.items():
+            if x != (y := theirs.get(path)):
+                gap = 1.0
+                if y is None:
+                    lacking += 1
+                elif isinstance(x, float) and isinstance(y, float) and x > 0 and y > 0:
+                    gap = min(1.0, abs(math.log10(x) - math.log10(y)))
+                gaps.append(gap)
+                if (room := room - gap) < 0:
+                    break
+        else:
+            paths = len(theirs) + lacking
+            most = min(most, math.fsum((paths - len(fields), *gaps)) / paths)
+    return most

@@ -1,6 +1,6 @@
 import pytest
 
-from agentloop.api.options import operations, read_layers, search_settings
+from agentloop.api.options import operations, read_layers, read_spec, search_settings
 from agentloop.errors import InputError
 from agentloop.events.settings import Operations, SearchSettings
 
@@ -66,3 +66,24 @@ def test_a_remote_address_in_a_log_gets_a_key_only_if_the_user_gives_it_again():
 def test_a_bad_setting_is_named(flags, message):
     with pytest.raises(InputError, match=message):
         resolved(**flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, r"spec.json: No such file or directory\.$"),
+        ('{"network": "mlp",}', "is not JSON.*line 1"),
+        ('{"network": "mlp", "network": "linear"}', "'network' is given twice"),
+        ('{"netwrok": "mlp"}', "unknown field 'netwrok'. Did you mean 'network'"),
+        ('{"network": {"kind": "mlp", "width": 8}}', 'network: unknown field .width.*go in "params"'),
+        ('{"stages": [{"optimizer": "adam", "shedule": "cosine"}]}', "stages.0: .*mean 'schedule'[^;]*$"),
+        ('{"stages": ["adam"]}', "stages.0: must be an object, with fields among: optimizer[^;]*$"),
+        ('{"stages": []}', "stages: must not be empty"),
+        ('{"stretch": {"x": NaN}}', "stretch.x = nan is outside"),
+    ],
+)
+def test_a_faulty_spec_file_is_told_its_one_fault(tmp_path, text, message):
+    if text:
+        (tmp_path / "spec.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_spec(tmp_path / "spec.json")

@@ -127,7 +127,7 @@ def test_a_fork_with_another_objective_ranks_its_survivors_again(tmp_path, run):
 
 @pytest.mark.parametrize("at", [-1, 2])
 def test_a_fork_needs_a_completed_generation(whole, run, at):
-    with pytest.raises(InputError, match="has completed 2 generations"):
+    with pytest.raises(InputError, match="has completed generations 0 to 1"):
         api.fork(whole, at, out=run)
     assert not run.exists()
 

@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ import pytest
 from agentloop import api
 from agentloop.cli import main
 from agentloop.events.entry import DECISION_TYPES
+from agentloop.events.jobs import JobFailed
 from agentloop.events.types import CallSent
 from tests.llm.mock_server import MockServer, Raw, small_designs
 from tests.stand_ins import Stage, entries_of, events_of, write_log
@@ -138,6 +141,38 @@ def test_predict_gives_full_precision_and_names_the_points_outside(cli, rod, tmp
     assert cli("predict", rod, points, "--expr", "u_x", "--training", fingerprint[:6]).out == printed.out
     assert "matches 0" in cli("predict", rod, points, "--training", "zz", status=2).err
     assert cli("predict", rod, points, "--expr", "v_x", status=2).out == ""
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_point_that_overflows_is_outside_like_any_other(cli, rod, tmp_path):
+    assert "1 of 1 points" in cli("predict", rod, write(tmp_path / "points.csv", "x\n1.7e308\n")).err
+
+
+def test_a_closed_pipe_ends_a_command_in_silence(rod):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(
+        [sys.executable, "-m", "agentloop", "tail", rod], stdout=writing, stderr=subprocess.PIPE
+    )
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_resume_says_that_a_finished_run_is_left_alone(cli, rod):
+    assert "already ended" in cli("resume", rod).err
+
+
+def test_the_log_in_place_of_its_folder_is_named_as_such(cli, rod):
+    assert "Give the run's folder" in cli("show", rod / "log.sqlite", status=2).err
+
+
+def test_a_training_that_fails_blames_no_designer(cli, run, tmp_path, monkeypatch):
+    diverging = Stage(run=lambda *_: (JobFailed(reason="the loss is NaN"), None))
+    monkeypatch.setattr(api, "train", partial(api.train, backends=diverging.backends))
+    task, spec = write(tmp_path / "rod.toml", ROD), write(tmp_path / "spec.json", "{}")
+    printed = cli("train", task, spec, "--out", run, status=1)
+    assert printed.out.startswith("rod: failed.\nThe design could not be trained: the loss is NaN\n")
+    assert "--llm" not in printed.err
 
 
 def test_tail_prints_an_object_a_line_and_filters(cli, rod):

@@ -71,3 +71,9 @@ def test_failed_polishes_leave_the_winner():
 
 def test_an_exact_step_count_has_no_polish():
     assert not jobs(Simulation(steps=50, generations=1), PolishJob)
+
+
+def test_the_trusted_peers_are_the_best_by_physics_of_all_generations():
+    history = Simulation(generations=6, early_stop=False).state.history
+    physics = sorted(training.result.metrics.physics for training in history.trainings)
+    assert [training.result.metrics.physics for training in history.trusted] == physics[: policy.PEERS + 1]

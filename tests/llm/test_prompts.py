@@ -11,7 +11,7 @@ from agentloop.llm.briefing import number
 from agentloop.llm.evidence import write_design
 from agentloop.llm.prompts import CALL_TOKENS, REPLY_TOKENS, PromptKit, load_kit, render
 from agentloop.llm.replies import reply_schema
-from agentloop.llm.tokens import clip, count_tokens, fit
+from agentloop.llm.tokens import clip, count_tokens, fitted
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
 from agentloop.spec.wire import catalogue_for
@@ -125,7 +125,8 @@ def test_a_template_from_a_log_is_never_evaluated():
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text()), st.integers(8, 60))
 def test_cut_text_never_exceeds_its_tokens(lines, tokens):
-    assert count_tokens(fit(lines, tokens)) <= tokens
+    text, used = fitted(lines, tokens)
+    assert count_tokens(text) == used <= tokens
     assert count_tokens(clip("".join(lines), tokens)) <= tokens
 
 

@@ -85,3 +85,9 @@ def test_any_json_is_a_design_or_a_rejection(spec):
     except InvalidReplyError:
         return
     assert proposal.spec.effective
+
+
+def test_a_faulty_stage_is_not_also_called_missing():
+    with pytest.raises(InvalidReplyError, match="unknown optimizer 'adm'") as raised:
+        read(proposal_text({"stages": [{"optimizer": "adm"}]}))
+    assert ";" not in raised.value.reason

@@ -7,9 +7,9 @@ import pytest
 from agentloop import api
 from agentloop.events.jobs import EstimateJob, JobFailed, PolishJob
 from agentloop.report.plain import plain, plain_json
-from agentloop.report.result import full_report
+from agentloop.report.result import full_report, outcome
 from agentloop.report.trace import Trace
-from tests.stand_ins import Stage, run_job
+from tests.stand_ins import Stage, erratic, run_job
 
 HOSTILE = "[bold red]\x1b]0;title\x07\x9b2J\u202e"
 
@@ -84,3 +84,17 @@ def test_a_failed_estimate_is_an_uncertain_verdict(run):
 
 def test_a_residual_limit_that_no_design_meets_is_said(run):
     assert "No design kept within" in full_report(Stage().search(run, generations=1, max_residual=1e-99))
+
+
+def test_a_search_ends_with_its_verdict_and_its_unknowns_to_their_digits(run):
+    found = {"unknowns": {"D": 2.383085e-13, "k": 1.5}, "uncertainties": {"D": 1.3e-15}}
+    summary = Stage().search(run, generations=1).model_copy(update=found)
+    _, verdict, *lines = outcome(summary).splitlines()
+    assert verdict.startswith(f"Verdict: {summary.verdict}")
+    assert lines[:3] == ["  As it is.", "  D = 2.383e-13 +/- 1.3e-15 (one standard deviation)", "  k = 1.5"]
+
+
+def test_progress_says_that_a_reason_is_a_rejection(run):
+    progress = io.StringIO()
+    Stage(erratic).search(run, generations=2, progress=progress)
+    assert "rejected: the reply is not one JSON object" in progress.getvalue()

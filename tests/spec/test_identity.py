@@ -1,10 +1,15 @@
+import itertools
+import math
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agentloop.spec.algorithm import AlgorithmSpec, explain
-from agentloop.spec.identity import changes, distance, fingerprint
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.explaining import explain
+from agentloop.spec.identity import changes, distance, fingerprint, nearest_distance
 
 
 def spec(**fields):
@@ -62,6 +67,21 @@ def test_each_effective_field_changes_the_fingerprint_and_counts_as_one_change()
     assert len({fingerprint(spec(**fields)) for fields in [{}, *ONE_CHANGE.values()]}) == len(ONE_CHANGE) + 1
 
 
+def test_distance_is_the_mean_difference_over_the_fields_of_either():
+    narrow, wide = (spec(network=component("mlp", width=width)) for width in (16, 32))
+    assert distance(narrow, wide) == pytest.approx(math.log10(2) / len(wide.effective))
+    stretched = narrow.replace(stretch={"x": 2})
+    assert distance(narrow, stretched) == distance(stretched, narrow) == 1 / len(stretched.effective)
+
+
+def test_the_nearest_distance_skips_no_nearer_design():
+    designs = [spec(**first | second) for first, second in itertools.combinations(ONE_CHANGE.values(), 2)]
+    rng = random.Random(0)
+    for _ in range(200):
+        design, *others = rng.sample(designs, 6)
+        assert nearest_distance(design, others) == min(distance(design, other) for other in others)
+
+
 def test_the_fingerprint_of_a_design_never_changes():
     # SHA-256 of {"stages.0.optimizer":"adam"}
     assert fingerprint(spec()) == "6d49a178623ec5a8"
@@ -92,4 +112,4 @@ def test_distance_is_symmetric_and_zero_only_between_equal_designs(first, second
 def test_an_unsupported_design_fails_by_name(fields, message):
     with pytest.raises(ValidationError) as raised:
         spec(**fields)
-    assert message in explain(raised.value)
+    assert message in explain(AlgorithmSpec, raised.value)

@@ -2,8 +2,8 @@
 
     python -m benchmarks.pipeline [calls] [overhead] [replay] [kills] [commands]
 
-Designers and trainings are the tests' instant stand-ins. The log, the bus, the agents, the prompts and the
-policy are the real ones.
+Designers and trainings are instant stand-ins. The log, the bus, the agents, the prompts and the policy are
+the real ones.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from agentloop import api
@@ -26,20 +27,26 @@ from agentloop.agents import calling
 from agentloop.agents.process import ProcessWorker
 from agentloop.events.design import Request
 from agentloop.events.entry import entry_after
+from agentloop.events.folder import RunFolder
+from agentloop.events.log import read_entries
 from agentloop.evolution.policy import PRESETS
 from agentloop.llm.designer import ProviderError
+from agentloop.report.summary import Summary
+from benchmarks import lifelike
 from tests.stand_ins import Stage, entries_of, erratic, start_event, write_log
 
-ENDLESS = {"early_stop": False, "tolerance": None}
+ENDLESS = {"early_stop": False, "tolerance": 1e-300}
+"""Each new best design is still estimated, as by default."""
 USUAL_GENERATIONS = 8
-DESIGNERS = {"without prompts": False, "with prompts": True}
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+def seconds(
+    work: Callable[[], object], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> float:
     def once() -> float:
-        begun = time.perf_counter()
+        begun = clock()
         work()
-        return time.perf_counter() - begun
+        return clock() - begun
 
     return min(once() for _ in range(repeats))
 
@@ -51,66 +58,98 @@ def calls(scratch: Path, _: argparse.Namespace) -> None:
     print(f"20 calls of 1 s, from the generation's start to its selection: {took:.2f} s (target 2.5)")
 
 
+def _lifelike(run: Path, generations: int) -> Summary:
+    """Begin or extend a search of `wave` with the default settings and an LLM's prompts."""
+    if not run.exists():
+        lifelike.begin(run, generations=generations, **ENDLESS)
+    return Stage(lifelike.reply, lifelike.run_job).resume(run, generations=generations)
+
+
 def overhead(scratch: Path, _: argparse.Namespace) -> None:
-    for name, llm in DESIGNERS.items():
-        costs = []
-        for generations in (USUAL_GENERATIONS, 10 * USUAL_GENERATIONS):
-            run = scratch / f"overhead {name} {generations}"
-            searching = seconds(partial(Stage(llm=llm).search, run, generations=generations, **ENDLESS))
-            costs.append((len(entries_of(run)), searching, seconds(partial(api.replay, run), repeats=3)))
-        events, searching, _ = costs[0]
-        print(f"overhead {name}: {1e3 * searching / events:.2f} ms an event, over {events} (target 5)")
-        ratios = (f"{large / usual:.1f}" for usual, large in zip(*costs, strict=True))
-        print(
-            "  ten times the generations: {} times the events, {} the search, {} the replay".format(*ratios)
-        )
+    # The first run of a process pays for reading the task and building the validators.
+    _lifelike(scratch / "warm", 2)
+    costs = []
+    for generations in (USUAL_GENERATIONS, 10 * USUAL_GENERATIONS):
+        run = scratch / f"overhead {generations}"
+        searching = seconds(partial(_lifelike, run, generations))
+        replaying = seconds(partial(api.replay, run), repeats=3, clock=time.process_time)
+        costs.append((len(entries_of(run)), searching, replaying))
+    events, searching, _ = costs[0]
+    print(
+        f"overhead, with the stand-ins: {1e3 * searching / events:.2f} ms an event, over {events} (target 5)"
+    )
+    ratios = (f"{large / usual:.1f}" for usual, large in zip(*costs, strict=True))
+    print("  ten times the generations: {} times the events, {} the search, {} the replay".format(*ratios))
 
 
 def replay(scratch: Path, options: argparse.Namespace) -> None:
-    for name, llm in DESIGNERS.items():
-        usual = Stage(llm=llm).search(scratch / f"usual {name}", generations=USUAL_GENERATIONS, **ENDLESS)
-        run, generations = scratch / f"long {name}", options.events * USUAL_GENERATIONS // usual.events
-        summary = Stage(llm=llm).search(run, generations=generations, **ENDLESS)
-        while summary.events < options.events:
-            generations += 1 + generations * (options.events - summary.events) // summary.events
-            summary = Stage(llm=llm).resume(run, generations=generations)
-        took = seconds(partial(api.replay, run))
-        print(f"replay of {summary.events:,} events {name}: {took:.1f} s (target 10 for 100,000)")
+    usual = _lifelike(scratch / "usual", 2 * USUAL_GENERATIONS)
+    run, generations, events = scratch / "long", 0, 0
+    while events < options.events:
+        generations += 1 + (options.events - events) * 2 * USUAL_GENERATIONS * 21 // (20 * usual.events)
+        events = _lifelike(run, generations).events
+    wall, processor = time.perf_counter(), time.process_time()
+    found = api.replay(run)
+    wall, processor = time.perf_counter() - wall, time.process_time() - processor
+    assert not found.other_policies
+    print(
+        f"replay of {events:,} events, with {found.decisions:,} decisions and {found.prompts:,} prompts: "
+        f"{wall:.1f} s, {processor:.1f} s of CPU (target 10 for 100,000)"
+    )
+    mix = Counter(entry.type for entry in read_entries(RunFolder(run)))
+    print("  " + ", ".join(f"{kind} {count / events:.0%}" for kind, count in mix.most_common(8)))
 
 
-def _victim(run: Path, seed: int, ready: "multiprocessing.synchronize.Event") -> None:
-    """Resume with real worker processes, and a provider that fails one call in five."""
+def _victim(run: Path, seed: int, complaints: Connection) -> None:
+    """Resume with real worker processes, and a provider that fails one call in three."""
+    os.dup2(complaints.fileno(), sys.stderr.fileno())
     rng = random.Random(seed)
 
     def reply(request: Request) -> str:
-        if rng.random() < 0.2:
+        if rng.random() < 1 / 3:
             raise ProviderError("an outage", retry=rng.random() < 0.95)
         return erratic(request)
 
     calling.FIRST_BACKOFF = 0.005
     stage = Stage(reply, call_delay=lambda: rng.uniform(0, 0.05))
     backends = replace(stage.backends, worker=partial(ProcessWorker, runtime="tests.stand_ins"))
-    ready.set()
     api.resume(run, backends=backends, workers=1)
 
 
+def _strike(run: Path, rng: random.Random) -> bool:
+    """Resume the run, and say whether it was still alive to be killed."""
+    context = multiprocessing.get_context("forkserver")
+    committed, (complaints, stderr) = entries_of(run), context.Pipe(duplex=False)
+    victim = context.Process(target=_victim, args=(run, rng.getrandbits(32), stderr))
+    victim.start()
+    stderr.close()
+    # Timed from an event and not from the start, or most kills would meet a worker that is still loading.
+    target = len(committed) + rng.randint(0, 30)
+    while victim.is_alive() and not list(read_entries(RunFolder(run), target - 1)):
+        victim.join(0.01)
+    victim.join(rng.uniform(0, 0.02))
+    victim.kill()
+    victim.join()
+    # The workers hold this pipe too, so it ends only when they are gone.
+    with complaints:
+        assert complaints.poll(30), "a worker outlived its parent"
+        assert not (printed := os.read(complaints.fileno(), 4096)), printed.decode()
+    assert victim.exitcode in (0, -signal.SIGKILL)
+    assert entries_of(run)[: len(committed)] == committed
+    return victim.exitcode != 0
+
+
 def kills(scratch: Path, options: argparse.Namespace) -> None:
-    rng, context = random.Random(0), multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["benchmarks.lifelike", "agentloop.api.searching"])
+    rng = random.Random(0)
     blows = faults = runs = 0
-    while blows < options.kills:
+    while blows < options.kills or faults < options.kills:
         settings, runs = {"seed": runs, "generations": 4}, runs + 1
         calm = Stage(erratic).search(scratch / f"calm {runs}", **settings)
         run = write_log(scratch / f"killed {runs}", [entry_after(None, start_event(**settings), "user")])
-        while api.show(run).status != "finished":
-            committed, ready = entries_of(run), context.Event()
-            victim = context.Process(target=_victim, args=(run, rng.getrandbits(32), ready))
-            victim.start()
-            ready.wait()
-            victim.join(rng.expovariate(1 / 0.4))
-            blows += victim.is_alive()
-            victim.kill()
-            victim.join()
-            assert entries_of(run)[: len(committed)] == committed
+        while (status := api.show(run).status) == "suspended":
+            blows += _strike(run, rng)
+        assert status == "finished"
         seen = Counter((entry.type, entry.key) for entry in entries_of(run))
         assert all(
             count == 1 for (kind, _), count in seen.items() if kind in ("call_answered", "job_finished")

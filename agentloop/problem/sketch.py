@@ -182,10 +182,10 @@ class _Sketch:
             return doubt
         coarse, sizes = np.zeros((self.count, len(self.basis.totals))), np.ones(self.count)
         # The weights depend on the sizes, and the first ones may be far off.
-        for _ in range(3):
+        for _ in range(4):
             coarse = self._fitted(coarse, sizes, math.ceil(0.7 * self.basis.degree))
             before, sizes = sizes, np.maximum(np.abs(self.values @ coarse.T).max(axis=0), 0.01)
-            if np.abs(np.log(sizes / before)).max() < np.log(_TOLERATED):
+            if np.abs(np.log(sizes / before)).max() < np.log(2):
                 break
         if self._misfit(coarse, sizes) > 10 * _MISFIT:
             return doubt

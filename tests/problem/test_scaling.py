@@ -148,6 +148,13 @@ def test_an_epidemic_is_scaled_to_its_peak():
     assert scale.offset + scale.size == pytest.approx(1e6 * (1 - (1 + np.log(2.7)) / 2.7), rel=0.05)
 
 
+def test_a_field_far_from_its_ambient_level_gets_its_own():
+    # Radiation holds the slab between 557 K and 620 K, under a sky of 300 K.
+    scale = named("radiating_slab").problem.fields["T"]
+    assert 557 < scale.offset < 620
+    assert 15 < scale.size < 63
+
+
 def test_a_resonance_does_not_pass_for_a_large_solution():
     # Off resonance by a share e, the amplitude is 1 / (pi^2 e).
     text = """

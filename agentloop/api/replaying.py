@@ -32,6 +32,8 @@ class Replay(Record):
 
     digest: str
     events: int
+    ended: bool
+    """If not, the run is under way or suspended, or its log was cut short: the chain cannot tell."""
     decisions: int
     prompts: int
     models: int
@@ -90,6 +92,7 @@ def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = No
     return Replay(
         digest=fold.digest.hexdigest(),
         events=fold.last.seq,
+        ended=fold.state.ending is not None,
         decisions=decisions,
         prompts=prompts,
         models=models,

@@ -104,6 +104,8 @@ def _replay(json: bool, **arguments: Any) -> int:
             f"Another policy ({', '.join(found.other_policies)}) decided this run, or part of it. "
             "There the chain was checked and the run rebuilt, but decisions and prompts were not recomputed."
         )
+    if not found.ended:
+        _note(f"The log stops at event {found.events}, before the end of its run.")
     if json:
         _print_json(found)
     else:

@@ -10,15 +10,17 @@ from agentloop.errors import InputError
 from tests.cli.test_commands import ROD
 from tests.stand_ins import Stage
 
+INVERSE = ROD.replace("u_xx", "k*u_xx") + '"x = 1" = "u = sin(1)"\n[unknowns]\nk = { guess = 2 }\n'
+AT_REST = ROD.replace("-sin(x)", "0").replace("sin(2)", "0")
+
 
 @pytest.mark.parametrize(
-    ("reference", "objective"),
-    [('u = "sin(x)"', "auto"), ("k = 1", "physics"), ('u = "0"', "physics")],
+    ("task", "reference", "objective"),
+    [(INVERSE, 'u = "sin(x)"', "auto"), (INVERSE, "k = 1", "physics"), (AT_REST, 'u = "0"', "physics")],
     ids=["a field", "only a constant", "only zeros"],
 )
-def test_designs_are_ranked_on_a_reference_only_if_it_gives_an_error(run, tmp_path, reference, objective):
-    inverse = ROD.replace("u_xx", "k*u_xx") + '"x = 1" = "u = sin(1)"\n[unknowns]\nk = { guess = 2 }\n'
-    (tmp_path / "rod.toml").write_text(f"{inverse}[reference]\n{reference}\n")
+def test_a_reference_ranks_designs_only_if_it_gives_an_error(run, tmp_path, task, reference, objective):
+    (tmp_path / "rod.toml").write_text(f"{task}[reference]\n{reference}\n")
     found = api.search(tmp_path / "rod.toml", out=run, generations=1, backends=Stage().backends)
     assert found.summary.objective == objective
 

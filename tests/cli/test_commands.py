@@ -190,6 +190,11 @@ def test_replay_of_an_altered_run_fails_and_names_the_event(cli, rod, run):
     assert f"event {entry.seq} ({entry.type})" in cli("replay", write_log(run, entries, rod), status=1).err
 
 
+def test_replay_says_so_if_the_log_stops_before_the_end(cli, rod, run):
+    assert cli("replay", rod).err == ""
+    assert "stops at event 5, before the end" in cli("replay", write_log(run, entries_of(rod)[:5])).err
+
+
 def test_check_prints_the_problem_and_trains_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("check", "wave").out.splitlines() == list(api.check("wave").understood)

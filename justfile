@@ -26,6 +26,10 @@ lint:
     .venv/bin/mypy
     .venv/bin/lint-imports
 
+# Write the page that is made from the catalogue.
+docs:
+    {{python}} -m agentloop.spec.manual > docs/components.md
+
 # Everything that CI runs.
 ci:
     bash .ci/run

@@ -46,7 +46,10 @@ def _structure(facts: ProblemFacts) -> Iterator[str]:
 
 def _coordinate(coordinate: CoordinateFacts) -> str:
     role = coordinate.role + (", periodic" if coordinate.periodic else "")
-    return f"{coordinate.name}: {role}, order {coordinate.order}, frequency {coordinate.frequency:.3g}"
+    singular = "" if coordinate.singular_at is None else f", singular at scaled {coordinate.singular_at:.3g}"
+    return (
+        f"{coordinate.name}: {role}, order {coordinate.order}, frequency {coordinate.frequency:.3g}{singular}"
+    )
 
 
 def _terms(terms: tuple[TermFacts, ...]) -> Iterator[str]:

@@ -19,6 +19,8 @@ class CoordinateFacts(Record):
 
     Read from the sources and conditions, and for time from the rates of the equations.
     """
+    singular_at: float | None = None
+    """The scaled position, if all singular points have the same one along it."""
 
 
 class TermFacts(Record):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -13,7 +13,8 @@ from agentloop.problem.document import TableEntry
 from agentloop.problem.exact import exact_terms
 from agentloop.problem.facts import CoordinateFacts, ProblemFacts, TermFacts
 from agentloop.problem.magnitudes import Magnitudes
-from agentloop.problem.model import Problem, Term
+from agentloop.problem.model import Array, Problem, Term
+from agentloop.problem.onset import sudden_onsets
 from agentloop.problem.origin import shortened
 from agentloop.problem.reading import read_statement
 from agentloop.problem.reference import Reference, read_reference
@@ -40,6 +41,7 @@ def load(source: TaskSource) -> Task:
     clashing = clashes(statement)
     magnitudes = Magnitudes(statement, clashing)
     problem = Scaling(statement, magnitudes).problem(singular_points(statement, clashing))
+    problem = replace(problem, singular_points=np.vstack([problem.singular_points, *sudden_onsets(problem)]))
     return Task(
         name=statement.scope.document.name or PurePath(source.file_name).stem,
         problem=problem,
@@ -63,6 +65,7 @@ def _facts(statement: Statement, magnitudes: Magnitudes, problem: Problem) -> Pr
                 periodic=each.periodic,
                 order=statement.order(axis),
                 frequency=magnitudes.fastest[axis],
+                singular_at=_shared(problem.singular_points[:, axis]),
             )
             for axis, each in enumerate(problem.coordinates)
         ),
@@ -89,6 +92,10 @@ def _facts(statement: Statement, magnitudes: Magnitudes, problem: Problem) -> Pr
         singular_points=len(problem.singular_points),
         can_march=statement.can_march,
     )
+
+
+def _shared(positions: Array) -> float | None:
+    return float(positions[0]) if len(positions) and np.ptp(positions) < 1e-9 else None
 
 
 def _channels(term: Term, problem: Problem) -> int:

@@ -17,8 +17,9 @@ from agentloop.events.design import (
 )
 from agentloop.llm.builtin.families import Families, Idea
 from agentloop.llm.builtin.moves import Moves
+from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
-from agentloop.spec.editing import fits
+from agentloop.spec.editing import fits, with_enough_points
 from agentloop.spec.identity import Change, changes, fingerprint
 
 _ALWAYS_INHERITED = (("physical_parameters",), ("output_transform",))
@@ -93,7 +94,7 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
             fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
             yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)
         for first, second in itertools.combinations(_changes_to(leader, request, rng)[:4], 2):
-            leap = _with_changes(first, leader.spec, second)
+            leap = _with_changes(first, leader.spec, second, request.facts)
             if leap.spec != first.spec:
                 yield leap
     start = request.slot + len(request.rejections) + request.generation
@@ -101,12 +102,15 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
         yield families[index % len(families)]()
 
 
-def _with_changes(idea: Idea, parent: AlgorithmSpec, other: Idea) -> Idea:
+def _with_changes(idea: Idea, parent: AlgorithmSpec, other: Idea, facts: ProblemFacts) -> Idea:
     """One idea, with the parts that another changed and it did not."""
     parts = {
         name: part for name, part in other.spec if getattr(idea.spec, name) == getattr(parent, name) != part
     }
-    return Idea(idea.spec.replace(**parts), idea.promise, f"{idea.reason} {other.reason}")
+    spec = idea.spec.replace(**parts)
+    if spec.network.kind == "linear":
+        spec = max(spec, with_enough_points(spec, facts), key=lambda design: design.sampling["points"])
+    return Idea(spec, idea.promise, f"{idea.reason} {other.reason}")
 
 
 def _direction(change: Change) -> tuple[str, str]:
@@ -166,7 +170,7 @@ def _crossovers(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
         reason = (
             f"Takes the other parent's {differing}." if differing else "No part of the other parent suits."
         )
-        yield _with_changes(idea, first.spec, Idea(mixed, idea.promise, reason))
+        yield _with_changes(idea, first.spec, Idea(mixed, idea.promise, reason), request.facts)
 
 
 def reflect(request: ReflectionRequest) -> Reflection:

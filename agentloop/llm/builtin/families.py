@@ -41,6 +41,14 @@ class Families:
         self, facts: ProblemFacts, budget: Budget, rng: random.Random, layers: Mapping[str, Layer]
     ) -> None:
         """`layers` are those that the search has found in the solution so far."""
+        if facts.time and facts.time.singular_at == -1:
+            # A sudden start spreads as the root of the time.
+            sudden = {
+                c.name: Layer(at=c.singular_at, width=1e-4 if c.role == "time" else 1e-2)
+                for c in facts.coordinates
+                if c.singular_at is not None and not c.periodic
+            }
+            layers = {**layers, **sudden}
         self._facts, self._rng, self._steps = facts, rng, budget.steps
         self._zooms = {
             k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, facts, rng).items()
@@ -174,7 +182,7 @@ class Families:
 
     def _trained(self, depth: int, edits: dict[str, Any]) -> AlgorithmSpec:
         """A network as wide as leaves Levenberg-Marquardt enough steps."""
-        points = self._about({1: 256, 2: 1500}.get(self._dimension, 2000)) / len(self._facts.fields) ** 0.5
+        points = self._about({1: 512, 2: 1500}.get(self._dimension, 2000)) / len(self._facts.fields) ** 0.5
         base = AlgorithmSpec.model_validate(
             {"constraints": exact_where_possible(self._facts), "stages": [stage("levenberg_marquardt")]}
         )

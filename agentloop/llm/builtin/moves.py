@@ -160,9 +160,9 @@ class Moves:
             return largest(make, self._fits, 0.3, most)
 
         extremes = {name: ideal[name] for name in (by_need[0], by_need[-1])}
-        yield Idea(
-            resized({}, extremes, self._growth), 0.85, f"Move resolution to {by_need[0]}, the least resolved."
-        )
+        if len(names) > 1:
+            reason = f"Move resolution to {by_need[0]}, the least resolved."
+            yield Idea(resized({}, extremes, self._growth), 0.85, reason)
         if facts.can_march and facts.time:
             time = facts.time.name
             coarse_in_time = by_need[0] == time or self._seen.stages[-1].ended != "converged"

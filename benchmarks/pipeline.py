@@ -25,6 +25,7 @@ from pathlib import Path
 from agentloop import api
 from agentloop.agents import calling
 from agentloop.agents.process import ProcessWorker
+from agentloop.api.replaying import Replay
 from agentloop.events.design import Request
 from agentloop.events.entry import entry_after
 from agentloop.events.folder import RunFolder
@@ -38,6 +39,7 @@ from tests.stand_ins import Stage, entries_of, erratic, start_event, write_log
 ENDLESS = {"early_stop": False, "tolerance": 1e-300}
 """Each new best design is still estimated, as by default."""
 USUAL_GENERATIONS = 8
+PROGRAM = (sys.executable, "-m", "agentloop")
 
 
 def seconds(
@@ -86,11 +88,13 @@ def replay(scratch: Path, options: argparse.Namespace) -> None:
     usual = _lifelike(scratch / "usual", 2 * USUAL_GENERATIONS)
     run, generations, events = scratch / "long", 0, 0
     while events < options.events:
-        generations += 1 + (options.events - events) * 2 * USUAL_GENERATIONS * 21 // (20 * usual.events)
+        generations += 1 + (options.events - events) * 2 * USUAL_GENERATIONS // usual.events
         events = _lifelike(run, generations).events
-    wall, processor = time.perf_counter(), time.process_time()
-    found = api.replay(run)
-    wall, processor = time.perf_counter() - wall, time.process_time() - processor
+    # In a process of its own, as a user's is.
+    before, begun = os.times(), time.perf_counter()
+    printed = subprocess.run([*PROGRAM, "replay", run, "--json"], check=True, stdout=subprocess.PIPE).stdout
+    wall, after, found = time.perf_counter() - begun, os.times(), Replay.model_validate_json(printed)
+    processor = after.children_user + after.children_system - before.children_user - before.children_system
     assert not found.other_policies
     print(
         f"replay of {events:,} events, with {found.decisions:,} decisions and {found.prompts:,} prompts: "
@@ -160,15 +164,15 @@ def kills(scratch: Path, options: argparse.Namespace) -> None:
 
 
 def commands(scratch: Path, _: argparse.Namespace) -> None:
-    run, program = scratch / "commands", [sys.executable, "-m", "agentloop"]
+    run = scratch / "commands"
     Stage().search(run, **ENDLESS)
     for target, *arguments in ((0.5, "--help"), (1, "show", run), (1, "tail", run), (3, "replay", run)):
-        command = partial(subprocess.run, [*program, *arguments], check=True, capture_output=True)
+        command = partial(subprocess.run, [*PROGRAM, *arguments], check=True, capture_output=True)
         print(f"{arguments[0]}: {seconds(command, repeats=3):.2f} s (target {target})")
 
     real = scratch / "interrupted"
     with subprocess.Popen(
-        [*program, "search", "burgers", "--out", real], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
+        [*PROGRAM, "search", "burgers", "--out", real], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
     ) as search:
         next(line for line in search.stderr if b"/train/" in line)
         os.kill(search.pid, signal.SIGINT)

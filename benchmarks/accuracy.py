@@ -67,6 +67,7 @@ def measure(source, run, flags, by_generation):
         result = json.loads(agentloop("search", blind, "--out", run, "--json", *shlex.split(flags)))
         row = {"task": task.name, "flags": flags, "seconds": time.perf_counter() - start}
         row |= {key: result[key] for key in ("verdict", "error_estimate", "trainings", "uncertainties")}
+        row["noisy"] = any(term.category == "data" for term in task.facts.terms)
         row["family"] = family(result["best"]["spec"])
         if task.reference:
             row["errors"], row["relative_l2"] = errors(task, run, folder)
@@ -103,11 +104,11 @@ def print_table(rows):
         print("|", " | ".join([*cells, f"{row['error_estimate']:.1e}", row["verdict"], ", ".join(off)]), "|")
     scored = [row for row in rows if "error" in row]
     ratios = [max(row["error_estimate"], FLOOR) / max(row["error"], FLOOR) for row in scored]
-    wrong = [row["verdict"] for row in scored if row["error"] > 1e-2]
+    wrong = [row["verdict"] for row in scored if row["error"] > 1e-2 and not row["noisy"]]
     right = [row["verdict"] for row in scored if row["error"] < 1e-4]
     print(f"\nEstimate within a factor of 10: {sum(0.1 <= ratio <= 10 for ratio in ratios)} of {len(ratios)}")
-    print(f"Converged, of those with an error above 1e-2: {wrong.count('converged')} of {len(wrong)}")
-    print(f"Converged, of those with an error below 1e-4: {right.count('converged')} of {len(right)}")
+    print(f"Converged, of those above 1e-2 without noise: {wrong.count('converged')} of {len(wrong)}")
+    print(f"Converged, of those below 1e-4: {right.count('converged')} of {len(right)}")
 
 
 def main():

@@ -36,7 +36,11 @@ def non_uniqueness(candidates: Sequence[Stored]) -> str | None:
 def contradiction(stored: Stored, peers: Sequence[Stored]) -> str | None:
     """What a basis cannot resolve oscillates. A smooth residual that no model lowers cannot be removed."""
     model = stored.model
-    is_stuck = any(1 / 1.3 < peer.residual / stored.residual < 1.3 for peer in peers)
+    is_stuck = any(
+        abs(np.log(peer.residual / stored.residual)) < 0.05
+        and abs(np.log(peer.model.parameters.numel() / model.parameters.numel())) > 0.15
+        for peer in peers
+    )
     if has_measurements(model) or stored.residual < 1e-8 or not is_stuck:
         return None
     points = even_points(model.problem)
@@ -48,7 +52,7 @@ def contradiction(stored: Stored, peers: Sequence[Stored]) -> str | None:
     smooth = basis @ np.linalg.lstsq(basis, residuals)[0]
     if np.sum(smooth**2) / len(smooth) > 0.4 * stored.residual**2:
         return (
-            "The problem seems to have no solution: different models are left with the same smooth residual "
+            "The problem seems to have no solution: models of different size leave the same smooth residual "
             f"of {stored.residual:.0e}. Check that sources, fluxes and conditions agree."
         )
     return None

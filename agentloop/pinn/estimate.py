@@ -33,29 +33,32 @@ def _variations(values: Array, residual: float) -> Array:
     return np.where(spreads < min(1e-3, 100 * residual), 1.0, spreads)
 
 
-def error_from_peers(residual: float, peers: Sequence[tuple[float, float]]) -> float:
-    """Each peer is given by its residual and its relative difference from the model."""
-    factors = sorted(difference / max(residual, other) for other, difference in peers)
-    # The second largest: one peer may be a near copy of this model, and one may be lost altogether.
-    return residual * max(factors[-2] if len(factors) > 2 else factors[-1], _LEAST_FACTOR)
+def _error_from_peers(residual: float, peers: Sequence[Stored], differences: Sequence[float]) -> float:
+    others = np.maximum([peer.residual for peer in peers], residual)
+    # A middle factor, since one peer may be a near copy of this model and one may be lost altogether.
+    factor = np.exp(np.quantile(np.log(np.array(differences) / others + 1e-300), 0.6))
+    # Of two models that look equally good, nothing says which is right.
+    rivals = np.array(differences)[others < 1.5 * residual]
+    return float(max(residual * factor, rivals.max(initial=0) / 3))
 
 
 def estimate(stored: Stored, peers: Sequence[Stored]) -> Estimated:
     problem, values = stored.model.problem, _values(stored)
     variations = _variations(values, stored.residual)
-    closest = sorted(peers, key=lambda peer: peer.residual)[:4]
+    closest = sorted(peers, key=lambda peer: peer.residual)
     differences = [np.abs(_values(peer) - values) / variations[:, None] for peer in closest]
     error, worst = stored.residual / float(variations.min()), stored.diagnostics.peak_at
     if closest:
         sizes = [float(np.sqrt(np.mean(difference**2, axis=1)).max()) for difference in differences]
-        error = error_from_peers(
-            stored.residual, [(p.residual, d) for p, d in zip(closest, sizes, strict=True)]
-        )
+        error = max(_error_from_peers(stored.residual, closest, sizes), _LEAST_FACTOR * error)
         worst = user_coordinates(
             problem, even_points(problem).coordinates[differences[0].max(axis=0).argmax()]
         )
 
-    noise, at_noise, doubt = None, False, leaves_table(stored) or contradiction(stored, closest)
+    noise, at_noise, doubt = None, False, leaves_table(stored)
+    # A nonlinear fit can also be stuck for want of effort; then its estimate is high in any case.
+    if not doubt and (stored.model.facts.linear or error <= CONVERGED):
+        doubt = contradiction(stored, closest)
     if has_measurements(stored.model):
         noise = Linearization(stored.model).noise()
         from_noise = float(np.max(noise.fields / variations))

@@ -43,10 +43,6 @@ def _parsed(source_json: str) -> Task:
     return load(TaskSource.model_validate_json(source_json))
 
 
-def warm_up(source: TaskSource) -> None:
-    even_points(_parsed(source.model_dump_json()).problem)
-
-
 def resolve_device(name: str) -> str:
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"

@@ -45,7 +45,8 @@ class Quadrature:
         space = part.dimension - len(others)
         rules = _rules(part, round(max(count, 1) ** (space / max(part.dimension, 1))))
         weights = np.concatenate([weights for _, _, weights in rules]) / self.measure
-        unit = draw(max(count // len(weights), 4), len(others)) if others else np.empty((1, 0))
+        # Well more times and parameter values than a grid has, or a model could do as it likes between them.
+        unit = draw(max(3 * count // len(weights), 24), len(others)) if others else np.empty((1, 0))
         found = []
         for values in low[others] + unit * (high - low)[others]:
             for piece, nodes, _ in rules:

@@ -47,7 +47,7 @@ class Scaling:
 
     def express(self, text: str) -> Expr:
         statement = self.statement
-        origin = Origin(statement.scope.source.file_name, "expression", text)
+        origin = Origin(statement.scope.source.file_name, "--expr", text)
         written = statement.scope.expression(origin)
         expr = statement.calculus.expand(written, origin)
         if written.has(Inner, Outer, Integral) or has_normal(expr, statement.frame):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictFloat, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictFloat, model_validator
 
 from agentloop.record import Record
 from agentloop.spec.catalogue import CATALOGUE, MOST_STAGES, NAMED_NUMBERS, SHARE, Declaration, Parameter
@@ -16,15 +16,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return f"unknown {what} {name!r}.{hint} Known: {', '.join(names) or 'none'}."
-
-
-def explain(error: ValidationError) -> str:
-    """Say what is wrong and where, briefly enough for a terminal or a prompt."""
-    faults = (
-        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
-        for fault in error.errors()[:4]
-    )
-    return "; ".join(f"{where}: {message}" if where else message for where, message in faults)
 
 
 def _from_pairs(numbers: Any) -> Any:

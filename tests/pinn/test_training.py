@@ -260,3 +260,15 @@ def test_a_gpu_agrees_with_the_cpu(optimizer):
     design = {**SMALL, "constraints": EXACT, "stages": [stage(optimizer, iterations=5, ridge=1e-8)]}
     on_cpu, on_gpu = (train("wave", steps=5, device=device, **design)[0] for device in ("cpu", "cuda"))
     assert math.isclose(on_cpu.metrics.physics, on_gpu.metrics.physics, rel_tol=1e-4)
+
+
+def test_an_integral_condition_holds_at_all_times_and_not_only_at_those_that_were_sampled():
+    task = """
+        fields = ["p"]
+        equations = ["p_x = cos(x)*cos(5*t)"]
+        periodic = ["x"]
+        domain = { x = [0, "2*pi"], t = [0, 2] }
+        conditions = { domain = "integral(p) = 2*pi*sin(4*t)" }
+        reference = { p = "sin(x)*cos(5*t) + sin(4*t)" }
+    """
+    assert train(task, **spectral(22, 150, stretch={"x": 0.2}))[0].metrics.relative_l2 < 1e-8

@@ -1,4 +1,5 @@
 import shutil
+from math import cos, pi, sin
 from pathlib import Path
 
 import orjson
@@ -119,6 +120,17 @@ def test_a_committed_run_opens_and_replays(example, run):
     assert summary.status == "finished"
     assert api.replay(run).digest == summary.digest
     assert f"example-v{entries_of(run)[0].version}" in example.name
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_a_committed_run_still_predicts(example, tmp_path):
+    """The examples are of `wave`. If this fails, the scaling or a family of features has changed."""
+    points = tmp_path / "points.csv"
+    points.write_text("x,t\n0.3,0.6\n")
+    shutil.copytree(example, tmp_path / "run")
+    ((x, t, u),) = next(api.predict(tmp_path / "run", points)).rows
+    exact = sin(pi * x) * cos(2 * pi * t) + 0.5 * sin(4 * pi * x) * cos(8 * pi * t)
+    assert u == pytest.approx(exact, abs=1e-6)
 
 
 def test_a_read_only_folder_opens_and_gains_no_file(whole, run, monkeypatch):

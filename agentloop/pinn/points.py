@@ -119,10 +119,9 @@ class Sampler:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
         if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
             parts += self._along_outlines(sum(len(part.material) for part in parts), span)
-        if self._model.spec.enrichment.kind == "poles":
-            parts += [
-                self._near(place, *corner, span) for corner in zip(*corners(self._problem), strict=True)
-            ]
+        if (enrichment := self._model.spec.enrichment).kind == "poles":
+            enriched = corners(self._problem, enrichment.whole("count"))
+            parts += [self._near(place, corner.at, corner.closest, span) for corner in enriched]
         elif self._model.spec.features.kind == "gaussian":
             parts += [self._near(place, at, 0.5**REFINEMENTS, span) for at in self._problem.singular_points]
         return joined(parts)

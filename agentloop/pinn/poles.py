@@ -6,7 +6,9 @@ singularity (the lightning method); powers about a point in a hole are a Laurent
 and the conjugate makes them biharmonic, as the leading terms of flows and of elasticity are.
 """
 
+import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +23,23 @@ from agentloop.spec.algorithm import Enrichment
 _RASTER = 200
 
 
+class Corner(NamedTuple):
+    at: Array
+    poles: int
+
+    @property
+    def closest(self) -> float:
+        """The distance of the nearest pole. It balances what is left inside against the gaps outside."""
+        return max(1e-6, math.exp(-2.1 * math.sqrt(self.poles)))
+
+
 @cache
-def corners(problem: Problem) -> tuple[Array, Array]:
-    """The corners of a plane region, singular ones first, and for each how close a pole may come."""
-    mild = lattice([np.array([-1.0, 1.0])] * 2)
-    mild = mild[problem.locate(mild)[1]]
-    mild = mild[[not np.isclose(problem.singular_points, corner).all(axis=1).any() for corner in mild]]
+def corners(problem: Problem, count: int) -> list[Corner]:
+    """The singular corners of a plane region, and the other corners of its box with half as many poles."""
     sharp = problem.singular_points[~np.isnan(problem.singular_points).any(axis=1)]
-    return np.concatenate([sharp, mild]), np.array([2e-4] * len(sharp) + [4e-3] * len(mild))
+    box = lattice([np.array([-1.0, 1.0])] * 2)
+    mild = [at for at in box[problem.locate(box)[1]] if not np.isclose(sharp, at).all(axis=1).any()]
+    return [*(Corner(at, count) for at in sharp), *(Corner(at, (count + 1) // 2) for at in mild)]
 
 
 def aspect(problem: Problem) -> Array:
@@ -47,8 +58,8 @@ def draw_poles(problem: Problem, enrichment: Enrichment, material: int) -> dict[
     rows = []
     turn = np.linspace(0, 2 * np.pi, 360, endpoint=False)
     compass = np.stack([np.cos(turn), np.sin(turn)], axis=1)
-    for corner, closest in zip(*corners(problem), strict=True):
-        anchor = corner * stretch
+    for corner in corners(problem, enrichment.whole("count")):
+        anchor, count, closest = corner.at * stretch, corner.poles, corner.closest
         inward = compass[belongs(anchor + 1e-2 * compass)].sum(axis=0)
         if np.linalg.norm(inward) < 1:
             continue
@@ -56,7 +67,6 @@ def draw_poles(problem: Problem, enrichment: Enrichment, material: int) -> dict[
         # Stop halfway to where the ray meets the region again.
         ray = np.geomspace(1e-2, 2, 200)
         reach = ray[belongs(anchor + ray[:, None] * outward)].min(initial=2) / 2
-        count = enrichment.whole("count") if closest < 1e-3 else (enrichment.whole("count") + 1) // 2
         # Closer together at the far end, which converges faster than even ratios do.
         steps = (np.sqrt(np.linspace(1, count, count)) - 1) / max(1, np.sqrt(count) - 1)
         for distance in closest * (reach / closest) ** steps:

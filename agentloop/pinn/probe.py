@@ -11,6 +11,8 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.network import Tape
 from agentloop.problem.model import Array, Indices
 
+_NUMBERS_PER_CHUNK = 500_000
+
 
 @dataclass
 class _Piece:
@@ -19,6 +21,16 @@ class _Piece:
     rows: Tensor | slice
     inputs: Tensor
     tape: Tape = field(default_factory=list)
+
+
+def _features(model: Model, channels: Channels, window: int, material: int, points: Tensor) -> Tensor:
+    """In chunks, since a family keeps several tables of the size of its result."""
+    width = model.networks[material].layers[0].inputs
+    jet = model.parameters.new_empty(len(channels), len(points), width)
+    chunk = max(64, _NUMBERS_PER_CHUNK // width)
+    for part, out in zip(points.split(chunk), jet.split(chunk, 1), strict=True):
+        out.copy_(channels.stack(model.inputs(window, material, part)))
+    return jet
 
 
 class Probe:
@@ -39,7 +51,7 @@ class Probe:
         for piece in (present := np.unique(pieces)):
             rows = slice(None) if len(present) == 1 else torch.from_numpy(np.flatnonzero(pieces == piece))
             place = divmod(int(piece), len(model.networks))
-            inputs = channels.stack(model.inputs(*place, points[rows])).to(like)
+            inputs = _features(model, channels, *place, points[rows])
             self._pieces.append(_Piece(*place, rows, inputs))
         self._exact: tuple[Tensor, Tensor] | None = None
         if model.constraint:

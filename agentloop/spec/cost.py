@@ -165,7 +165,7 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
         setup += 250 * _CALL * facts.materials + 12 * points * channels * inputs * _ELEMENT
         forward += one + calls * _CALL
         jacobian += count * (1.5 * (one + calls * _CALL) + narrow * points * parameters * 4 * _ELEMENT)
-        numbers += points * channels * (3 * inputs + 4 * sum(hidden))
+        numbers += points * channels * (inputs + 4 * sum(hidden))
     return Size(parameters, facts.materials * layers[-1] + unknowns, rows, setup, forward, jacobian, numbers)
 
 
@@ -182,7 +182,7 @@ def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]
     if kind == "least_squares":
         entries = sizes.rows * sizes.last_layer
         work = 2 * sizes.forward + entries * (2.4 * sizes.last_layer / rate + 10 * _ELEMENT) + 100 * _CALL
-        return work, 2.5 * entries + sizes.last_layer**2
+        return work, 2.2 * entries + 2 * sizes.last_layer**2
     kept = 4 * stage.optimizer["history"] if kind == "lbfgs" else 8
     return 2 * sizes.forward + (30 * _CALL + kept * sizes.parameters * _ELEMENT), kept * sizes.parameters
 

@@ -38,7 +38,7 @@ def _more_features(
     def make(factor: float) -> AlgorithmSpec:
         """With `factor` times the resolution along each coordinate."""
         edits = _more_conditions(spec, max(1, factor) ** max(1, dimension - 1))
-        edits |= {f"enrichment.{name}": value * factor**0.6 for name, value in spec.enrichment.values.items()}
+        edits |= {f"enrichment.{name}": value * factor for name, value in spec.enrichment.values.items()}
         if spec.features.kind == "spectral":
             shape = balanced_degrees(spec, facts, unresolved) if bold and unresolved else degrees(spec, facts)
             for coordinate, degree in zip(facts.coordinates, shape, strict=True):

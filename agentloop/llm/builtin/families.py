@@ -145,8 +145,10 @@ class Families:
         return Idea(spec, 0.9 if self._smooth else 0.6, "A smooth solution suits a spectral basis.")
 
     def rational(self) -> Idea:
-        wanted, poles = self._degrees(), component("enrichment", "poles", count=self._about(16))
+        wanted, poles = self._degrees(), component("enrichment", "poles", count=self._about(20))
         spec = self._polynomials(lambda factor: [factor * degree for degree in wanted], 1.2, enrichment=poles)
+        # No condition can be met inside the last pole, and to insist on it there would bend the equations.
+        spec = edited(spec, {f"loss_weights.{name}": 1 for name in spec.loss_weights if name != "data"})
         return Idea(spec, 0.7 if self._smooth else 1.0, "Poles take up what corners and holes do.")
 
     def marching(self) -> Idea:

@@ -75,6 +75,9 @@ class Moves:
             if category in ("initial", "boundary"):
                 edits |= self._times(f"sampling.{category}_points", 1.5, 3)
             yield self._idea(edits, 0.55, f"The {category} conditions dominate the residual.")
+        elif category == "equation" and self._spec.loss_weights.get("boundary", 1) > 1:
+            looser = self._times("loss_weights.boundary", 0.01, 0.1)
+            yield self._idea(looser, 0.4, "The conditions are met at the equation's cost.")
         exact = exact_where_possible(self._facts, self._spec.windows > 1)
         if exact != self._spec.constraints.model_dump():
             promise = 0.6 if category in ("initial", "boundary") else 0.2
@@ -177,7 +180,7 @@ class Moves:
         spec = self._spec
         if spec.enrichment.kind == "poles":
             more = self._times("enrichment.count", 1.2, 1.7) | self._times("enrichment.order", 1.2, 1.8)
-            yield self._idea(more, 0.6, "More poles for the corners and holes.")
+            yield self._idea(more, 0.8, "More poles for the corners and holes.")
         for name in sorted(spec.features.values.keys() & {"scale", "width"}):
             for low, high in ((0.6, 0.85), (1.2, 1.7)):
                 yield self._idea(

@@ -28,7 +28,7 @@ def _features(model: Model, channels: Channels, window: int, material: int, poin
     width = model.networks[material].layers[0].inputs
     jet = model.parameters.new_empty(len(channels), len(points), width)
     chunk = max(64, _NUMBERS_PER_CHUNK // width)
-    for part, out in zip(points.split(chunk), jet.split(chunk, 1), strict=True):
+    for part, out in zip(torch.split(points, chunk), torch.split(jet, chunk, 1), strict=True):
         out.copy_(channels.stack(model.inputs(window, material, part)))
     return jet
 

@@ -53,6 +53,10 @@ class Axis:
         x = warped if self.zoom == 1 else self.centre + np.sinh(warped) / (self.zoom - 1)
         return np.asarray(np.clip(x, self.low, self.high))
 
+    def spacing(self, x: Array) -> Array:
+        """In proportion to the distance between points that are even in the local coordinate."""
+        return np.hypot(1, (self.zoom - 1) * (x - self.centre))
+
     def rule(self, x: Tensor, order: int) -> list[tuple[int, Tensor | float]]:
         """That derivative along x, as local derivatives and their factors."""
         if self.zoom == 1 or order == 0:

@@ -6,26 +6,30 @@ import numpy as np
 import torch
 
 from agentloop.pinn.features import spectral
-from agentloop.pinn.inference import Linearization, field_values, has_measurements
+from agentloop.pinn.handover import field_values
+from agentloop.pinn.inference import Linearization, has_measurements
+from agentloop.pinn.model import Model
+from agentloop.pinn.polish import imitate
 from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.validation import even_points
 from agentloop.problem.check import out_of_table
+from agentloop.spec.growth import witness
 from agentloop.spec.modes import modes
 
 _NOT_UNIQUE = 1e8
 """An amplification that a well-posed problem does not reach."""
-_AFFORDABLE_PARAMETERS = 2500
 
 
-def non_uniqueness(candidates: Sequence[Stored]) -> str | None:
-    """The fields can change while no residual does. Any good model of the problem shows that."""
-    affordable = [c for c in candidates if len(c.model.last_layer_index()) <= _AFFORDABLE_PARAMETERS]
-    # A model with too few points has freedom of its own, so a second one must agree.
-    witnesses = sorted(
-        affordable or candidates[:1], key=lambda c: (c.model.spec.network.kind != "linear", c.residual)
-    )[:2]
-    if all(Linearization(witness.model).amplification() > _NOT_UNIQUE for witness in witnesses):
+def non_uniqueness(model: Model) -> str | None:
+    """The fields can change while no residual does. Only a basis that is exact to rounding can show that."""
+    rng = np.random.default_rng(0)
+    basis = Model.draw(
+        model.problem, model.facts, witness(model.spec, model.facts), rng, str(model.parameters.device)
+    )
+    if not model.facts.linear:
+        imitate(model, basis, rng)
+    if Linearization(basis).amplification() > _NOT_UNIQUE:
         return (
             "The problem has many solutions, and this is only one: it can change without changing any "
             "residual. Look for a missing condition, a resonance, or an unknown that nothing measures."

@@ -10,7 +10,8 @@ import numpy as np
 
 from agentloop.events.jobs import Estimated, Verdict
 from agentloop.pinn.doubts import contradiction, leaves_table, non_uniqueness
-from agentloop.pinn.inference import Linearization, Noise, field_values, has_measurements
+from agentloop.pinn.handover import field_values
+from agentloop.pinn.inference import Linearization, Noise, has_measurements
 from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.validation import even_points, user_coordinates
@@ -69,7 +70,7 @@ def estimate(stored: Stored, peers: Sequence[Stored]) -> Estimated:
         )
         doubt = doubt or _inseparable(noise)
     if not doubt and (error <= CONVERGED or at_noise):
-        doubt = non_uniqueness([stored, *peers])
+        doubt = non_uniqueness(stored.model)
     if doubt or not np.isfinite(error):
         error, at_noise = 1.0, False
 

@@ -6,7 +6,7 @@ A family is a function from its stored tensors and points in [-1, 1] to derivati
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 import torch
@@ -64,7 +64,7 @@ def chebyshev_modes(x: Tensor, degree: int, order: int) -> Tensor:
     return torch.from_numpy(values @ _differentiation(degree, order) if order else values).to(x)
 
 
-@cache
+@lru_cache(maxsize=12)
 def _differentiation(degree: int, order: int) -> Array:
     return np.asarray(np.polynomial.chebyshev.chebder(np.eye(degree + 1), order), dtype=np.float64)
 

@@ -14,6 +14,10 @@ from agentloop.problem.symbolic import jets_in
 HANDOVER = "handover"
 
 
+def field_values(model: Model) -> list[sympy.Expr]:
+    return [Jet(field, (0,) * len(model.periodic)).symbol for field in model.problem.fields]
+
+
 def state(model: Model) -> list[sympy.Expr]:
     """What fixes the future: each field's time derivatives below the highest, in units of its pace."""
     time, problem = model.time_axis, model.problem

@@ -14,19 +14,16 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from agentloop.pinn.form import form
+from agentloop.pinn.handover import field_values
 from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler, sobol
 from agentloop.pinn.sheet import Sheet
 from agentloop.pinn.system import Block
 from agentloop.pinn.trainer import draw_system
-from agentloop.problem.model import Array, Jet
+from agentloop.problem.model import Array
 
 _RESPONSE_POINTS = 384
-
-
-def field_values(model: Model) -> list[sympy.Expr]:
-    return [Jet(field, (0,) * len(model.periodic)).symbol for field in model.problem.fields]
 
 
 @dataclass(frozen=True)

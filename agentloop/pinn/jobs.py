@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
+from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
 from agentloop.errors import InputError
 from agentloop.events.jobs import (
@@ -79,7 +80,7 @@ def run_job(
                 plan(job.spec, task.facts, job.budget)
                 model = Model.draw(task.problem, task.facts, job.spec, rng, device)
             return _train(task, model, job, rng, progress or (lambda _: None))
-    except (RefusedDesignError, DivergedError) as error:
+    except (RefusedDesignError, DivergedError, LinAlgError) as error:
         return JobFailed(reason=str(error)), None
     except (MemoryError, torch.OutOfMemoryError):
         return JobFailed(reason="it ran out of memory"), None

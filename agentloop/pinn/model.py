@@ -20,6 +20,7 @@ from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
 from agentloop.problem.model import Array, Problem
 from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.cost import LINEARIZED_PARAMETERS
 from agentloop.spec.modes import modes
 
 
@@ -64,6 +65,13 @@ def _chart(problem: Problem, spec: AlgorithmSpec, low: Array, high: Array) -> li
     ]
 
 
+def _initial_level(problem: Problem, points: Array) -> Array:
+    """The mean of each field's initial value. Newton's method is safer from there than from its mid-range."""
+    start = np.where([coordinate.role == "time" for coordinate in problem.coordinates], -1.0, points)
+    lift, _ = _constraint(problem, True, False).derivatives(torch.tensor(start))
+    return lift((0,) * start.shape[1]).mean(0).numpy()
+
+
 class Model:
     """`parameters` has a row for each window: the materials' networks, the constants, the functions."""
 
@@ -79,7 +87,8 @@ class Model:
         self.periodic = [coordinate.periodic for coordinate in problem.coordinates]
         self.time_axis = next((i for i, c in enumerate(problem.coordinates) if c.role == "time"), None)
         corner = np.ones(len(self.periodic))
-        time = _chart(problem, spec, -corner, corner)[self.time_axis or 0]
+        self.whole_chart = _chart(problem, spec, -corner, corner)
+        time = self.whole_chart[self.time_axis or 0]
         self.edges = np.array([-1, *time.from_local(np.linspace(-1, 1, spec.windows + 1)[1:-1]), 1])
         exact = spec.constraints.initial == "exact", spec.constraints.boundary == "exact"
         self.constraint = _constraint(problem, *exact) if any(exact) else None
@@ -111,17 +120,29 @@ class Model:
                 features[-1] |= draw_poles(problem, spec.enrichment, material)
         model = cls(problem, facts, spec, features, device)
         for network, columns in zip(model.networks, model.network_columns(), strict=True):
-            start = network.initial_parameters(rng)
-            if any(term.integrands for term in problem.terms):
-                # A condition on a norm has no gradient at zero.
-                start[network.layers[-1].biases] = 1.0
-            model.parameters[:, columns] = start.to(model.parameters)
+            model.parameters[:, columns] = network.initial_parameters(rng).to(model.parameters)
+        if spec.network.kind == "linear" and not model.constraint and not facts.linear:
+            model.set_level(0, _initial_level(problem, cloud.coordinates))
+        if any(term.integrands for term in problem.terms):
+            # A condition on a norm has no gradient at zero.
+            model.set_level(0, np.ones(len(problem.fields)))
+        settings = spec.physical_parameters
+        for index, constant in enumerate(problem.unknown_constants if settings["start"] else ()):
+            shift = settings["start"] * (rng.uniform(-1, 1) if index else 1)
+            model.split_unknowns(model.parameters)[constant.name].fill_(shift / settings["rate"])
         return model
+
+    def set_level(self, window: int, level: Array) -> None:
+        """Set the biases of the last layers, one for each field."""
+        for network, columns in zip(self.networks, self.network_columns(), strict=True):
+            self.parameters[window, columns][network.layers[-1].biases] = torch.from_numpy(
+                level / network.gain
+            )
 
     @property
     def is_large(self) -> bool:
         """Too large to linearize in more than its last layers."""
-        return self.parameters.shape[1] > 2000
+        return self.parameters.shape[1] > LINEARIZED_PARAMETERS
 
     @property
     def resolution(self) -> float:

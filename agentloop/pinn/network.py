@@ -45,7 +45,7 @@ class Network:
         kind = spec.network.kind
         hidden = [] if kind == "linear" else [spec.network.whole("width")] * spec.network.whole("depth")
         bounded = spec.output_transform.kind == "bounded"
-        self._gain = spec.output_transform["limit" if bounded else "gain"]
+        self.gain = spec.output_transform["limit" if bounded else "gain"]
         activations = [ACTIVATIONS[spec.activation.kind]] * len(hidden)
         self.layers: list[Layer] = []
         self.size = 0
@@ -61,7 +61,7 @@ class Network:
             self.size = self.layers[-1].biases.stop
 
     def _squash(self, z: Tensor, order: int) -> list[Tensor]:
-        return [slope / self._gain**k for k, slope in enumerate(ACTIVATIONS["tanh"](z / self._gain, order))]
+        return [slope / self.gain**k for k, slope in enumerate(ACTIVATIONS["tanh"](z / self.gain, order))]
 
     def initial_parameters(self, rng: np.random.Generator) -> Tensor:
         parameters = torch.zeros(self.size, dtype=torch.float64)
@@ -90,13 +90,13 @@ class Network:
                 tape.append((jet, affine, slopes))
             output = rule.push(slopes, affine) if slopes else affine
             jet = output.add_(jet) if layer.skip else output
-        return jet * self._gain
+        return jet * self.gain
 
     def _adjoints(
         self, parameters: Tensor, tape: Tape, rule: ChainRule, seed: Tensor
     ) -> Iterator[tuple[Layer, Tensor, Tensor]]:
         """From the last layer to the first: the layer, its input, and the adjoint of its affine output."""
-        adjoint = seed * self._gain
+        adjoint = seed * self.gain
         for layer, (jet, affine, slopes) in zip(reversed(self.layers), reversed(tape), strict=True):
             pulled = rule.pull(slopes, affine, adjoint) if slopes else adjoint
             yield layer, jet, pulled

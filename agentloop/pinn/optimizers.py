@@ -14,6 +14,7 @@ from torch import Tensor
 
 from agentloop.pinn.linalg import LeastSquares, cholesky, column_norms, gram, solve_factored
 from agentloop.pinn.system import System
+from agentloop.spec import cost
 from agentloop.spec.algorithm import Schedule, Stage
 
 _CORRECTIONS = 3
@@ -197,7 +198,7 @@ class LastLayer:
     def run(self, system: System) -> Iterator[Step]:
         model, parameters = system.model, system.parameters
         index, rounding = model.last_layer_index(), (30 * torch.finfo(parameters.dtype).eps) ** 2
-        is_linear = model.facts.linear and model.spec.output_transform.kind == "linear"
+        is_linear = cost.is_linear(model.spec, model.facts)
         residuals = system.residuals(record=True)
         while True:
             loss, jacobian = _loss(residuals), system.jacobian(last_layer=True)

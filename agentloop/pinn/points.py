@@ -14,7 +14,7 @@ from agentloop.pinn.sheet import evaluate_form
 from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
 from agentloop.problem.places import selected
 from agentloop.problem.symbolic import jets_in
-from agentloop.spec.cost import GRID_DIMENSIONS, grid_counts, point_count
+from agentloop.spec.cost import GRID_DIMENSIONS, RefusedDesignError, grid_counts, point_count
 
 _SINGULAR_RADIUS = 0.25
 _RING_POINTS = 24
@@ -117,6 +117,8 @@ class Sampler:
             parts = [place.sample(count, self._draw, span)]
         else:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
+        if is_interior and not any(len(part.material) for part in parts):
+            raise RefusedDesignError("no point of its grid lies in the region")
         if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
             parts += self._along_outlines(sum(len(part.material) for part in parts), span)
         if (enrichment := self._model.spec.enrichment).kind == "poles":

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from agentloop.pinn.handover import matching
-from agentloop.pinn.inference import field_values
+from agentloop.pinn.handover import field_values, matching
 from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.system import System
 from agentloop.spec.budget import Budget
-from agentloop.spec.cost import plan
+from agentloop.spec.cost import is_linear, plan
 from agentloop.spec.growth import grown
 
 
@@ -18,15 +17,19 @@ def grown_model(stored: Stored, variant: int, budget: Budget, rng: np.random.Gen
     old = stored.model
     spec = grown(old.spec, old.facts, budget, variant, stored.diagnostics.unresolved)
     plan(spec, old.facts, budget)
-    new = Model.draw(old.problem, old.facts, spec, rng, device)
-    if spec.network.kind != "linear":
+    if spec.network.kind == "linear":
+        new = Model.draw(old.problem, old.facts, spec, rng, device)
+        if not is_linear(spec, old.facts):
+            imitate(old, new, rng)
+    else:
         new = Model(old.problem, old.facts, spec, old.features, device)
         _embed(old, new, rng)
-    elif not old.facts.linear and spec.windows == 1:
-        _imitate(old, new, rng)
+    return new
+
+
+def _copy_unknowns(old: Model, new: Model) -> None:
     for name, values in new.split_unknowns(new.parameters).items():
         values.copy_(old.split_unknowns(old.parameters)[name])
-    return new
 
 
 def _embed(old: Model, new: Model, rng: np.random.Generator) -> None:
@@ -41,12 +44,14 @@ def _embed(old: Model, new: Model, rng: np.random.Generator) -> None:
                 after.matrix(target)[: before.outputs] = 0
                 after.matrix(target)[: before.outputs, : before.inputs] = before.matrix(source)
                 target[after.biases][: before.outputs] = source[before.biases]
+    _copy_unknowns(old, new)
 
 
-def _imitate(old: Model, new: Model, rng: np.random.Generator) -> None:
-    """Fit the new features to the old values, so that Newton's method stays on the same branch."""
-    problem = old.problem
-    points = Sampler(new, 0, rng).points([term for term in problem.terms if term.category == "equation"])
-    system = System(new, 0, [matching(old, None, field_values(old), points)])
-    residuals = system.residuals(record=True)
-    system.parameters -= LeastSquares(system.jacobian(), residuals, 1e-8).solution
+def imitate(old: Model, new: Model, rng: np.random.Generator) -> None:
+    """Fit fixed features to the old values in the first window, for Newton's method to start from."""
+    equations = [term for term in old.problem.terms if term.category == "equation"]
+    system = System(new, 0, [matching(old, None, field_values(old), Sampler(new, 0, rng).points(equations))])
+    for _ in range(1 if new.spec.output_transform.kind == "linear" else 4):
+        residuals = system.residuals(record=True)
+        system.parameters -= LeastSquares(system.jacobian(), residuals, 1e-8).solution
+    _copy_unknowns(old, new)

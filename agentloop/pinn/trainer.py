@@ -9,10 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from agentloop.events.jobs import StageOutcome
-from agentloop.pinn.handover import matching, state
+from agentloop.pinn.handover import field_values, matching, state
 from agentloop.pinn.model import Model
 from agentloop.pinn.optimizers import OPTIMIZERS
 from agentloop.pinn.points import Sampler, by_place
+from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.system import Batch, System
 from agentloop.spec.cost import Plan, rounds, shared_out
 
@@ -52,6 +53,15 @@ def draw_system(model: Model, window: int, sampler: Sampler) -> System:
     return System(model, window, batches)
 
 
+def _start_window(model: Model, window: int) -> None:
+    """Where the last one ended. An orbit's last arc points another way, so it starts from the last point."""
+    if len(model.periodic) == 1 and model.spec.network.kind == "linear":
+        joint = model.problem.locate(model.edges[window].reshape(1, 1))[0]
+        model.set_level(window, np.concatenate(evaluate(model, field_values(model), joint, window - 1)))
+    else:
+        model.parameters[window] = model.parameters[window - 1]
+
+
 class Trainer:
     def __init__(
         self,
@@ -86,7 +96,7 @@ class Trainer:
     def run(self) -> None:
         for window in range(self._model.spec.windows):
             if window:
-                self._model.parameters[window] = self._model.parameters[window - 1]
+                _start_window(self._model, window)
             system = self._train_window(window)
             residuals = system.residuals()
             loss = self._checked(residuals @ residuals)

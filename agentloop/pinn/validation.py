@@ -76,6 +76,8 @@ def validate(model: Model) -> Validation:
     if has_measurements(model):
         rows |= Linearization(model).held_out_misfits()
     sizes = {name: root_mean_square(values) for name, values in rows.items()}
+    if model.spec.zoom:
+        sizes |= {name: max(size, sizes[name]) for name, size in _inside_the_zoom(model).items()}
     if model.spec.windows > 1:
         sizes[HANDOVER] = _jumps_between_windows(model)
     equations, points = next(
@@ -88,6 +90,24 @@ def validate(model: Model) -> Validation:
         peak=float(local.max()) / max(root_mean_square(local), 1e-300),
         peak_at=user_coordinates(problem, points.coordinates[local.argmax()]),
     )
+
+
+def _inside_the_zoom(model: Model) -> dict[str, float]:
+    """The equations again, by a quadrature that follows the zoom: a jump there would hide from all else."""
+    problem, axes = model.problem, model.whole_chart
+    local = 2 * sobol(np.random.default_rng(2))(2048, len(axes)) - 1
+    points = problem.interior.at(np.stack([a.from_local(x) for a, x in zip(axes, local.T, strict=True)], 1))
+    if not len(points.material):
+        return {}
+    measure = np.prod([a.spacing(x) for a, x in zip(axes, points.coordinates.T, strict=True)], axis=0)
+    equations = [term for term in problem.terms if term.category == "equation"]
+    residuals = evaluate_form(model, form_of(problem, equations), points)
+    return {
+        term.name: float(
+            np.sqrt(np.average((values * emphasis(problem, term, points)) ** 2, weights=measure))
+        )
+        for term, values in zip(equations, residuals, strict=True)
+    }
 
 
 def _jumps_between_windows(model: Model) -> float:

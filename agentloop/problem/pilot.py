@@ -14,8 +14,8 @@ from agentloop.problem.statement import Statement
 from agentloop.problem.symbolic import evaluator, raised
 
 _STEPS = 256
-_IMPLICITNESS = 0.6
-"""Just past the trapezoidal rule: stiff modes die out, and oscillations last for many cycles."""
+_IMPLICITNESS = 0.502
+"""Just past the trapezoidal rule: stiff modes fade, and an orbit does not spiral into its centre."""
 
 
 def pilot_ranges(

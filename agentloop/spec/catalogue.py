@@ -163,6 +163,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             "the task's unknowns, trained with the network",
             (
                 Parameter("rate", 1, 1e-3, 1e3, "their step, relative to the network's"),
+                Parameter("start", 0, -10, 10, "moves constants off their guesses, by about this many sizes"),
                 _count("degree", 16, 0, 200, "cosine modes per argument of an unknown function"),
                 Parameter(
                     "smoothing", 1, 1e-6, 1e6, "multiplies the roughness penalty that the data suggest"

@@ -18,6 +18,9 @@ from agentloop.spec.modes import MOST_MODES, degrees, modes, stretches
 
 GRID_DIMENSIONS = 3
 """With more coordinates than this, graded points are scattered and not a grid."""
+LINEARIZED_PARAMETERS = 2000
+"""A larger model is linearized in its last layers alone."""
+_HIGHEST_DEGREE = 2000
 _NEAR_CORNER = 300
 _FLOPS = 50e9
 _ELEMENT = 1e-9
@@ -57,6 +60,11 @@ def shared_out(total: int, shares: Sequence[float]) -> list[int]:
 def rounds(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
     """The smoothness of unknown functions is chosen anew in each round, so they need a few."""
     return max(int(spec.sampling.values.get("rounds", 1)), 3 if facts.unknown_functions else 1)
+
+
+def is_linear(spec: AlgorithmSpec, facts: ProblemFacts) -> bool:
+    """In the last layer, so that one solve is enough."""
+    return facts.linear and spec.output_transform.kind == "linear"
 
 
 def point_count(spec: AlgorithmSpec, category: Category) -> int:
@@ -209,6 +217,8 @@ def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
         raise RefusedDesignError(
             f"a spectral basis needs from 2 to {MOST_MODES} modes; change degree or norm"
         )
+    if spec.features.kind == "spectral" and max(degrees(spec, facts)) > _HIGHEST_DEGREE:
+        raise RefusedDesignError(f"degree times stretch is at most {_HIGHEST_DEGREE}")
     if spec.enrichment.kind == "poles" and not (facts.is_plane and spec.sampling.kind == "graded"):
         raise RefusedDesignError(
             "poles need graded sampling, and two space coordinates that are not periodic"
@@ -222,7 +232,12 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     _require_applicable(spec, facts)
     sizes = size(spec, facts)
     step_work, held = zip(*(_step(stage, spec, sizes) for stage in spec.stages), strict=True)
-    memory = (sizes.numbers + max(held)) * (4 if spec.precision == "float32" else 8)
+    columns = sizes.parameters if sizes.parameters <= LINEARIZED_PARAMETERS else sizes.last_layer
+    # Measurements are judged, and unknown functions smoothed, through a dense Jacobian.
+    infers = bool(facts.unknown_functions) or any(term.category == "data" for term in facts.terms)
+    memory = (sizes.numbers + max(*held, 4 * infers * sizes.rows * columns)) * (
+        4 if spec.precision == "float32" else 8
+    )
     about = f"{sizes.parameters} parameters on {sizes.rows:.0f} residuals"
     if memory > MEMORY_CEILING:
         raise RefusedDesignError(f"{about} need {memory / 1e9:.1f} GB, above {MEMORY_CEILING / 1e9:g} GB")
@@ -237,7 +252,7 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     )
     choosing = 5 * (sizes.forward + sizes.setup) if spec.sampling.kind == "adaptive" else 0
     if facts.unknown_functions:
-        choosing += 2.4 * sizes.rows * min(sizes.parameters, max(2000, sizes.last_layer)) ** 2 / _FLOPS
+        choosing += 2.4 * sizes.rows * columns**2 / _FLOPS
     setup = spec.windows * draws * (sizes.setup + choosing)
     sharing = [index for index, stage in enumerate(spec.stages) if stage.has_share]
     shares = [spec.stages[index].share for index in sharing]

@@ -5,8 +5,16 @@ from collections.abc import Mapping
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
-from agentloop.spec.cost import rounds
-from agentloop.spec.editing import balanced_degrees, edited, fits, largest, stage, with_enough_points
+from agentloop.spec.cost import GRID_DIMENSIONS, is_linear, rounds, size
+from agentloop.spec.editing import (
+    balanced_degrees,
+    component,
+    edited,
+    fits,
+    largest,
+    stage,
+    with_enough_points,
+)
 from agentloop.spec.modes import degrees
 
 
@@ -21,6 +29,26 @@ def grown(
     return _wider(spec, facts, budget, bold)
 
 
+def witness(spec: AlgorithmSpec, facts: ProblemFacts) -> AlgorithmSpec:
+    """A spectral basis in full precision, on ample points, in which to linearize about such a model."""
+    dimension = len(facts.coordinates)
+    if spec.features.kind != "spectral" or spec.network.kind != "linear":
+        basis = component("features", "spectral", degree=100, norm=2 if dimension <= GRID_DIMENSIONS else 1)
+        spec = edited(spec, {"features": basis, "stretch": {}})
+    kept = {
+        name: getattr(spec, name)
+        for name in ("features", "stretch", "zoom", "zoom_at", "training", "physical_parameters")
+    }
+    plain = AlgorithmSpec.model_validate({**kept, "network": "linear", "sampling": "graded"})
+
+    def make(degree: float) -> AlgorithmSpec:
+        design = with_enough_points(edited(plain, {"features.degree": degree}), facts, 1.5)
+        on_face = 8 * design.sampling["points"] ** (1 - 1 / dimension)
+        return edited(design, dict.fromkeys(("sampling.boundary_points", "sampling.initial_points"), on_face))
+
+    return largest(make, lambda design: size(design, facts).parameters <= 1200, 1, spec.features["degree"])
+
+
 def _more_conditions(spec: AlgorithmSpec, factor: float) -> dict[str, float]:
     return {
         f"sampling.{name}": spec.sampling[name] * factor for name in ("boundary_points", "initial_points")
@@ -31,7 +59,7 @@ def _more_features(
     spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool, unresolved: Mapping[str, float]
 ) -> AlgorithmSpec:
     dimension = len(facts.coordinates)
-    iterations = 1 if facts.linear else 6 if spec.windows > 1 or dimension == 1 else 3
+    iterations = 1 if is_linear(spec, facts) else 12 if dimension == 1 else 6 if spec.windows > 1 else 3
     solves = stage("least_squares", iterations=iterations * rounds(spec, facts))
     spec = edited(spec, {"stages": [solves]})
 

@@ -25,6 +25,7 @@ _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
     "sampling.initial_points": lambda facts: facts.time is not None,
     "training.windows": lambda facts: facts.can_march,
     "physical_parameters.rate": lambda facts: bool(facts.unknown_constants or facts.unknown_functions),
+    "physical_parameters.start": lambda facts: bool(facts.unknown_constants),
     "physical_parameters.degree": lambda facts: bool(facts.unknown_functions),
     "physical_parameters.smoothing": lambda facts: bool(facts.unknown_functions),
 }

@@ -3,7 +3,7 @@ import pytest
 
 from agentloop.events.jobs import EstimateJob
 from agentloop.pinn.jobs import run_job
-from tests.pinn.problems import TASKS, component, source, spectral, train
+from tests.pinn.problems import TASKS, component, source, spectral, stage, train
 
 TIMES = np.linspace(0.05, 2, 40)
 DECAY = """
@@ -109,3 +109,23 @@ def test_a_solution_that_leaves_its_table_is_not_solved():
     _, estimated = judged(source(heated, **{"k.csv": "T,k\n0,1\n1,1\n2,1\n"}), [12, 10], 1)
     assert estimated.verdict == "not_solved"
     assert "k.csv" in estimated.explanation
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        spectral(24, 40, precision="float32"),
+        {"network": component("mlp", depth=1, width=16), "stages": [stage("levenberg_marquardt")]},
+    ],
+)
+def test_many_solutions_are_seen_whatever_the_model(design):
+    task = source("""
+        fields = ["u"]
+        equations = ["u_xx + pi^2*u = sin(2*pi*x)"]
+        domain = { x = [0, 1] }
+        conditions = { boundary = "u = 0" }
+    """)
+    trained, weights = train(task, work=0.5, **design)
+    estimated, _ = run_job(task, EstimateJob(model=trained.model, peers=()), {trained.model: weights})
+    assert trained.metrics.physics < 1e-4
+    assert "many solutions" in estimated.explanation

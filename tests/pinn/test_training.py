@@ -8,7 +8,7 @@ import torch
 from agentloop.errors import InputError
 from agentloop.events.jobs import PolishJob
 from agentloop.pinn import storage
-from agentloop.pinn.inference import field_values
+from agentloop.pinn.handover import field_values
 from agentloop.pinn.jobs import run_job
 from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.optimizers import OPTIMIZERS, rate_factor
@@ -238,6 +238,7 @@ def test_weights_do_not_open_against_other_scales():
     ("task", "design"),
     [
         ("system", spectral(6, 12, iterations=9)),
+        ("robin", spectral(4, 40, iterations=9, output_transform=component("bounded", limit=20))),
         ("system", {**SMALL, "network": component("resmlp", depth=2, width=4)}),
     ],
 )
@@ -272,3 +273,36 @@ def test_an_integral_condition_holds_at_all_times_and_not_only_at_those_that_wer
         reference = { p = "sin(x)*cos(5*t) + sin(4*t)" }
     """
     assert train(task, **spectral(22, 150, stretch={"x": 0.2}))[0].metrics.relative_l2 < 1e-8
+
+
+def test_a_jump_inside_a_zoom_does_not_hide_from_the_score():
+    task = """
+        fields = ["u"]
+        equations = ["u_t = cos(t)"]
+        domain = { t = [0, 3] }
+        conditions = { "t = 0" = "u = 1" }
+        reference = { u = "1 + sin(t)" }
+    """
+    design = {**spectral(150, 1), "sampling": component("sobol", points=3000)}
+    metrics = train(task, **design, zoom={"t": 1e8}, zoom_at={"t": 0.3})[0].metrics
+    assert metrics.physics > metrics.relative_l2 > 1e-4
+
+
+def test_an_orbit_closes_after_six_revolutions():
+    task = """
+        fields = ["X", "Y"]
+        equations = ["X_tt = -X/r^3", "Y_tt = -Y/r^3"]
+        domain = { t = [0, "12*pi"] }
+        functions = { r = "sqrt(X^2 + Y^2)" }
+        conditions = { "t = 0" = ["X = 0.65", "Y = 0", "X_t = 0", "Y_t = sqrt(1.35/0.65)"] }
+    """
+    _, weights = train(task, **spectral(22, 30, iterations=12, training=component("windows", count=50)))
+    end, _ = Solution(source(task), weights).evaluate(np.array([[12 * np.pi]]))
+    np.testing.assert_allclose(end[0], [0.65, 0], atol=1e-8)
+
+
+def test_a_start_away_from_the_guess_finds_another_eigenvalue():
+    task = TASKS["eigenvalue"].replace(', "u >= 0"', "")
+    moved = component("trainable", start=1.5)
+    result, _ = train(task, **spectral(30, 60, iterations=40), physical_parameters=moved)
+    assert result.unknowns["E"] == pytest.approx(9)

@@ -60,6 +60,13 @@ def test_it_counts_the_parameters_that_the_runtime_builds(task, features):
         ("wave", None, {"enrichment": "poles"}, "poles need"),
         ("robin", None, {"training": "windows"}, "windows need a time"),
         ("ring", None, {"constraints": {"boundary": "exact"}}, "no boundary condition"),
+        ("system", None, spectral(2000, 8, stretch={"t": 2}), "at most 2000"),
+        (
+            "rate",
+            None,
+            {"network": component("mlp", depth=2, width=40), "sampling": component("sobol", points=1e5)},
+            "GB",
+        ),
         ("ring", None, {"zoom": {"x": 5}}, "periodic"),
     ],
 )

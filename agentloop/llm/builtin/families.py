@@ -36,6 +36,14 @@ def zoom_on(name: str, layer: Layer, facts: ProblemFacts, rng: random.Random) ->
     return {f"zoom.{name}": zoom, f"zoom_at.{name}": layer.at}
 
 
+def _iterations(facts: ProblemFacts, windows: int) -> int:
+    """Newton steps to allow. All are charged, so they are few unless they are cheap."""
+    if facts.linear:
+        return 1
+    enough = (12 if windows > 1 else 40) if len(facts.coordinates) == 1 else 6 if windows > 1 else 9
+    return enough * (2 if facts.unknown_functions else 1)
+
+
 class Families:
     def __init__(
         self, facts: ProblemFacts, budget: Budget, rng: random.Random, layers: Mapping[str, Layer]
@@ -93,8 +101,7 @@ class Families:
 
     def _fixed(self, make: Callable[[float], dict[str, Any]], high: float, windows: int = 1) -> AlgorithmSpec:
         """Fixed features and a linear layer, as large as `high` or the budget allows."""
-        iterations = 1 if self._facts.linear else 6 if windows > 1 else 9 if self._dimension > 1 else 40
-        iterations *= 2 if self._facts.unknown_functions else 1
+        iterations = _iterations(self._facts, windows)
         base = AlgorithmSpec.model_validate(
             {
                 "network": "linear",

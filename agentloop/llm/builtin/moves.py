@@ -96,9 +96,9 @@ class Moves:
             )
         if self._facts.unknown_constants and self._metrics.physics > 0.05:
             here = self._spec.physical_parameters["start"]
-            for sign in (1, -1):
+            for sign in (-1, 1):
                 elsewhere = {"physical_parameters.start": here + sign * self._rng.uniform(0.5, 1.5)}
-                yield self._idea(elsewhere, 0.9, "The constants may be caught in a wrong minimum.")
+                yield self._idea(elsewhere, 1.0, "The constants may be caught in a wrong minimum.")
         if self._facts.unknown_functions:
             yield self._idea(self._times("physical_parameters.smoothing", 0.3, 3), 0.2, "Smooth the unknown.")
             yield self._idea(self._times("physical_parameters.degree", 1.2, 2), 0.3, "Resize the unknown.")

@@ -1,8 +1,12 @@
 """Verifying a run from its log."""
 
 import gc
+import itertools
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +18,7 @@ from agentloop.errors import InputError
 from agentloop.events.entry import DECISION_TYPES, DamagedLogError, Entry, encode
 from agentloop.events.folder import RunFolder
 from agentloop.events.jobs import Trained
-from agentloop.events.log import read_entries
+from agentloop.events.log import length, read_entries
 from agentloop.events.types import CallSent, Event, JobFinished, RunOpened
 from agentloop.evolution import policy
 from agentloop.evolution.decisions import decide
@@ -25,6 +29,9 @@ from agentloop.record import Record
 
 if TYPE_CHECKING:
     from agentloop.api.hosting import Backends
+
+SHARED_FROM = 20_000
+"""Events. A log this long is verified by two processes."""
 
 
 class Replay(Record):
@@ -60,18 +67,44 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
 def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = None) -> Replay:
     """Recompute every decision and prompt from the recorded results. With `retrain`, every job too."""
     folder = RunFolder(Path(run))
-    entries = read_entries(folder)
+    events = length(folder)
+    if events < SHARED_FROM or retrain:
+        return _verify(folder, retrain=retrain, backends=backends)
+    # A second process takes the later part. It must first fold the earlier one, so its part is the smaller.
+    split = round(0.62 * events)
+    command = [sys.executable, "-P", "-m", __name__, str(folder.path), str(split)]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as second:
+        try:
+            early, printed = _verify(folder, until=split), second.communicate()[0]
+        finally:
+            second.kill()
+    # It prints nothing if it finds a difference. Going over its part again raises that here.
+    late = Replay.model_validate_json(printed) if printed else _verify(folder, after=split)
+    counts = ("decisions", "prompts", "models")
+    return late.model_copy(update={name: getattr(early, name) + getattr(late, name) for name in counts})
+
+
+@_collector_paused()
+def _verify(
+    folder: RunFolder,
+    after: int = 0,
+    until: int | None = None,
+    retrain: bool = False,
+    backends: "Backends | None" = None,
+) -> Replay:
+    """Fold the log up to `until`, and check the events that come `after` a position."""
+    entries = itertools.islice(read_entries(folder), until)
     fold = Fold(next(entries, None))
     decisions = prompts = models = 0
     other_policies: dict[str, None] = {}
     kit: PromptKit | None = None
     jobs: list[Done] = []
     for entry in entries:
-        if kit and entry.type in DECISION_TYPES:
+        if kit and entry.seq > after and entry.type in DECISION_TYPES:
             fold.add(entry, _recomputed(entry, fold))
             decisions += 1
             continue
@@ -79,6 +112,8 @@ def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = No
         if isinstance(event, RunOpened):
             kit = _kit(entry, event) if event.policy == policy.policy_version() else None
             other_policies |= {} if kit else {event.policy: None}
+        elif entry.seq <= after:
+            continue
         elif isinstance(event, CallSent) and kit and event.prompt:
             if render(kit, fold.state.calls[event.key].request) != event.prompt:
                 raise DamagedLogError(entry, "holds another prompt than its request gives")
@@ -159,3 +194,8 @@ def _retrain(folder: RunFolder, jobs: list[Done], backends: "Backends | None") -
             job.entry, job.event, JobFinished(key=job.event.key, result=result), "running it again gives"
         )
     return len(succeeded)
+
+
+if __name__ == "__main__":
+    with suppress(DamagedLogError, InputError):
+        print(_verify(RunFolder(Path(sys.argv[1])), after=int(sys.argv[2])).model_dump_json())

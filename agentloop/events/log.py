@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
+from typing import Any
 
 import aiosqlite
 import anyio
@@ -84,6 +85,15 @@ async def open_writer(folder: RunFolder) -> AsyncIterator[LogWriter]:
 
 def read_entries(folder: RunFolder, after: int = 0) -> Iterator[Entry]:
     """Yield the committed entries beyond a position. The writer never waits for this."""
+    yield from map(Entry._make, _rows(folder, f"{_SELECT} WHERE seq > ? ORDER BY seq", after))
+
+
+def length(folder: RunFolder) -> int:
+    ((last,),) = _rows(folder, "SELECT max(seq) FROM events")
+    return int(last or 0)
+
+
+def _rows(folder: RunFolder, query: str, *parameters: int) -> Iterator[Any]:
     if folder.path.is_file():
         raise InputError(f"{folder.path} is a file. Give the run's folder, which holds {folder.log.name}.")
     if not folder.log.is_file():
@@ -96,6 +106,6 @@ def read_entries(folder: RunFolder, after: int = 0) -> Iterator[Entry]:
     try:
         with closing(sqlite3.connect(f"{folder.log.resolve().as_uri()}?{access}", uri=True)) as connection:
             connection.executescript("PRAGMA trusted_schema = OFF; PRAGMA query_only = ON;")
-            yield from map(Entry._make, connection.execute(f"{_SELECT} WHERE seq > ? ORDER BY seq", (after,)))
+            yield from connection.execute(query, parameters)
     except sqlite3.DatabaseError as error:
         raise InputError(f"{folder.log} cannot be read as the log of a run: {error}.") from error

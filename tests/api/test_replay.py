@@ -140,3 +140,18 @@ def test_a_read_only_folder_opens_and_gains_no_file(whole, run, monkeypatch):
     before = sorted(run.rglob("*"))
     assert api.replay(run).digest == api.show(run).digest
     assert sorted(run.rglob("*")) == before
+
+
+def test_two_processes_check_the_same_and_name_a_difference_in_either_part(whole, tmp_path, monkeypatch):
+    alone = api.replay(whole)
+    monkeypatch.setattr("agentloop.api.replaying.SHARED_FROM", 0)
+    assert api.replay(whole) == alone
+    entries = entries_of(whole)
+    accepted = [entry for entry in entries if entry.type == "design_accepted"]
+    assert accepted[0].seq < 0.62 * len(entries) < accepted[-1].seq
+    for entry in (accepted[0], accepted[-1]):
+        run = tmp_path / str(entry.seq)
+        changed = entry._replace(payload=entry.payload.replace('"novelty":', '"novelty":-', 1))
+        write_log(run, rechained([changed if each is entry else each for each in entries]), whole)
+        with pytest.raises(DamagedLogError, match=f"event {entry.seq} .*novelty"):
+            api.replay(run)

@@ -73,3 +73,8 @@ def test_a_layer_that_a_network_found_is_zoomed_on():
     seen = leader.diagnostics.model_copy(update={"layers": {"x": Layer(at=0.25, width=0.01)}})
     spec = design(request("wave", population=(leader.model_copy(update={"diagnostics": seen}),))).spec
     assert (spec.zoom_at, 50 < spec.zoom["x"] < 300) == ({"x": 0.25}, True)
+
+
+def test_a_search_that_is_stuck_starts_its_constants_elsewhere():
+    leader = member("eigenvalue", **spectral(1, 8))
+    assert design(request("eigenvalue", population=(leader,))).spec.physical_parameters["start"] < -1

@@ -16,10 +16,10 @@ from agentloop.events.design import (
     Request,
 )
 from agentloop.llm.builtin.families import Families, Idea
-from agentloop.llm.builtin.moves import Moves
+from agentloop.llm.builtin.moves import STUCK, Moves
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
-from agentloop.spec.editing import fits, with_enough_points
+from agentloop.spec.editing import edited, fits, with_enough_points
 from agentloop.spec.identity import Change, changes, fingerprint
 
 _ALWAYS_INHERITED = (("physical_parameters",), ("output_transform",))
@@ -87,9 +87,15 @@ def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
 def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
     """At first, each family in turn. Later, a promising one that is untried, or a leap from the leader."""
     layers = request.population[0].diagnostics.layers if request.population else {}
-    families = Families(request.facts, request.budget, rng, layers).applicable()
+    maker = Families(request.facts, request.budget, rng, layers)
+    families = maker.applicable()
     if request.population and not request.rejections and request.slot == 0:
         leader, tried = request.population[0], {_family(member.spec) for member in request.population}
+        if request.facts.unknown_constants and leader.metrics.physics > STUCK:
+            # Newton's method goes to the solution nearest its start: below, above, and farther out.
+            start = (-1) ** request.generation * 1.2 * ((request.generation + 1) // 2)
+            elsewhere = edited(maker.spectral().spec, {"physical_parameters.start": start})
+            yield Idea(elsewhere, 0.9, "Start the constants elsewhere.")
         if request.generation <= 2 or (leader.metrics.physics > 1e-3 and request.generation % 2):
             fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
             yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)

@@ -24,6 +24,9 @@ from agentloop.spec.editing import (
 from agentloop.spec.modes import degrees
 from agentloop.spec.wire import catalogue_for
 
+STUCK = 0.05
+"""A physics score above which unknown constants may be in a wrong minimum."""
+
 
 class Moves:
     def __init__(self, parent: Member, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
@@ -94,7 +97,7 @@ class Moves:
             yield self._idea(
                 self._times("loss_weights.data", 0.03, 0.3), promise, "Noise bends the equations."
             )
-        if self._facts.unknown_constants and self._metrics.physics > 0.05:
+        if self._facts.unknown_constants and self._metrics.physics > STUCK:
             here = self._spec.physical_parameters["start"]
             for sign in (-1, 1):
                 elsewhere = {"physical_parameters.start": here + sign * self._rng.uniform(0.5, 1.5)}

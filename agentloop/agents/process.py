@@ -4,14 +4,13 @@ It is a plain subprocess and not a `multiprocessing` one, which would import the
 """
 
 import contextlib
-import os
-import sys
 from collections.abc import Mapping
 
 import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from agentloop import children
 from agentloop.agents.executor import Outcome, WorkerLostError
 from agentloop.agents.journal import SuspensionError
 from agentloop.agents.wire import HEADER, Order, Report, frame
@@ -34,9 +33,8 @@ class ProcessWorker:
 
     async def start(self) -> None:
         process = await anyio.open_process(
-            # The child finds its modules exactly where this process does, and not in the current folder.
-            [sys.executable, "-P", "-m", "agentloop.agents.worker", *self._arguments],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            children.command("agentloop.agents.worker", *self._arguments),
+            env=children.environment(),
             stderr=None,
             # Ctrl-C must reach only the parent, or it would look like the death of a worker.
             start_new_session=True,

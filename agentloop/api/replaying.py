@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
+from agentloop import children
 from agentloop.agents.coordinator import read_reply
 from agentloop.errors import InputError
 from agentloop.events.entry import DECISION_TYPES, DamagedLogError, Entry, encode
@@ -75,9 +75,8 @@ def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = No
         return _verify(folder, retrain=retrain, backends=backends)
     # A second process takes the later part. It must first fold the earlier one, so its part is the smaller.
     split = round(0.62 * events)
-    command = [sys.executable, "-P", "-m", __name__, str(folder.path), str(split)]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as second:
+    command = children.command(__name__, str(folder.path), str(split))
+    with subprocess.Popen(command, env=children.environment(), stdout=subprocess.PIPE) as second:
         try:
             early, printed = _verify(folder, until=split), second.communicate()[0]
         finally:

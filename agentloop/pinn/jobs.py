@@ -93,11 +93,8 @@ def _train(
     rng: np.random.Generator,
     progress: Callable[[float], None],
 ) -> tuple[Trained, bytes]:
-    scorer = (
-        Scorer(model, task.reference, job.grid)
-        if task.reference and task.reference.table(job.grid)[1]
-        else None
-    )
+    table = task.reference.table(job.grid) if task.reference else None
+    scorer = Scorer(model, *table) if table and table[1] else None
     curve: dict[int, tuple[float, float]] = {}
 
     def watch(steps: int, loss: float) -> None:

@@ -1,5 +1,7 @@
 """The only part of the runtime that holds the reference. It watches a model and cannot change it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from agentloop.pinn.form import form
@@ -7,14 +9,12 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.sheet import Sheet, evaluate_form
 from agentloop.problem.model import Array
 from agentloop.problem.places import selected
-from agentloop.problem.reference import Reference
 
 _WATCHED_POINTS = 1024
 
 
 class Scorer:
-    def __init__(self, model: Model, reference: Reference, grid: int | None) -> None:
-        coordinates, values = reference.table(grid)
+    def __init__(self, model: Model, coordinates: Array, values: Mapping[str, Array]) -> None:
         self._model, self._points = model, model.problem.locate(coordinates)[0]
         self._form = form(model.problem, tuple(model.problem.outputs[name] for name in values), ())
         self._truth = np.array(list(values.values()))

@@ -120,7 +120,8 @@ def _environment() -> dict[str, str]:
 
 async def host(folder: RunFolder, journal: Journal, crew: Crew, progress: TextIO | None) -> str | None:
     """Return the cause if the run is suspended."""
-    (operations, executor), kit = crew.hardware, load_kit(journal.state.start.facts)
+    operations, executor = crew.hardware
+    kit = load_kit(journal.state.start.facts, policy.training_budget(journal.state.settings).denied)
     opening = RunOpened(
         policy=policy.policy_version(),
         operations=operations,

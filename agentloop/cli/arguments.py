@@ -1,32 +1,14 @@
 """The commands and their flags. A flag that is not given is absent, so that presets and files can fill it."""
 
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from agentloop.cli.method import add_budget, add_method
+
 _AGENTS = ("proposal", "mutation", "crossover", "reflection")
 """Not imported from `events`, which would load pydantic for `--help`."""
-
-
-def _budget(parser: ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--effort", type=float, help="scales the counted work of each design (default 1)")
-    either.add_argument("--steps", type=int, help="exactly this many optimizer evaluations for each design")
-    parser.add_argument("--seed", type=int, help="default 0")
-    parser.add_argument("--out", type=Path, metavar="RUN", help="the folder of the new run")
-
-
-def _method(parser: ArgumentParser) -> None:
-    _budget(parser)
-    add = parser.add_argument_group("method").add_argument
-    add("--preset", metavar="paper", help="the paper's protocol; other flags override it")
-    add("--trainings", type=int, help="successful trainings in each generation")
-    add("--objective", help="auto (the default), physics, mse or pareto")
-    add("--max-residual", type=float, help="designs with a larger equation residual rank last")
-    add("--tolerance", type=float, help="stop once the estimated error is below this (default 1e-11)")
-    add("--early-stop", action=BooleanOptionalAction, help="stop on a plateau, or at the noise in the data")
-    add("--polish", action=BooleanOptionalAction, help="train the winner further")
 
 
 def _device(parser: ArgumentParser) -> None:
@@ -69,12 +51,12 @@ def _parser() -> ArgumentParser:
     command("check", "task", "print the problem as understood, and its mistakes", json=False)
 
     search = command("search", "task", "evolve designs, and solve the problem")
-    _method(search)
+    add_method(search)
     _operation(search)
 
     train = command("train", "task", "train one design")
     train.add_argument("spec", metavar="SPEC.json", type=Path, help="the design")
-    _budget(train)
+    add_budget(train)
     _device(train)
     train.add_argument("--threads", type=int, help="default 1")
 
@@ -101,7 +83,7 @@ def _parser() -> ArgumentParser:
 
     fork = command("fork", "run", "copy a run up to a generation, and go on with other settings")
     fork.add_argument("--at", type=int, required=True, metavar="GENERATION", help="the last to keep, from 0")
-    _method(fork)
+    add_method(fork)
     _operation(fork)
     return parser
 

@@ -27,7 +27,7 @@ class InvalidReplyError(Exception):
 
 def reply_schema(request: Request) -> Schema:
     expected = Proposal if isinstance(request, DesignRequest) else Reflection
-    return wire_schema(expected, catalogue_for(request.facts))
+    return wire_schema(expected, catalogue_for(request.facts, request.budget.denied))
 
 
 def parse(request: Request, reply: Reply) -> Proposal | Reflection:

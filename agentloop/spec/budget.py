@@ -18,3 +18,5 @@ class Budget(Record):
     """A ceiling. Without `steps`, it sets how many steps a design gets."""
     steps: int | None = None
     """Exactly this many optimizer evaluations."""
+    denied: tuple[str, ...] = ()
+    """The components that no design may use, each as `slot.kind`."""

@@ -229,6 +229,9 @@ def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
 
 def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     """Share the budget among the stages, or raise `RefusedDesignError`."""
+    for path, kind in spec.effective.items():
+        if (name := f"{path.rpartition('.')[2]}.{kind}") in budget.denied:
+            raise RefusedDesignError(f"{name} is not allowed in this run")
     _require_applicable(spec, facts)
     sizes = size(spec, facts)
     step_work, held = zip(*(_step(stage, spec, sizes) for stage in spec.stages), strict=True)

@@ -4,7 +4,7 @@ The schema keeps to closed objects with every field required, scalars, string en
 references, unions, defaults or bounds, since each of these is refused or ignored somewhere.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
 
@@ -32,7 +32,7 @@ _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
 _SCALARS = {str: "string", float: "number", int: "integer", bool: "boolean"}
 
 
-def catalogue_for(facts: ProblemFacts) -> Catalogue:
+def catalogue_for(facts: ProblemFacts, denied: Collection[str] = ()) -> Catalogue:
     """The part of the catalogue that applies to a problem, without the slots that leave nothing to choose."""
 
     def applies(slot: str, name: str) -> bool:
@@ -44,9 +44,10 @@ def catalogue_for(facts: ProblemFacts) -> Catalogue:
         kinds = {
             kind: replace(declared, parameters=tuple(p for p in declared.parameters if applies(slot, p.name)))
             for kind, declared in declarations.items()
-            if applies(slot, kind)
+            if applies(slot, kind) and f"{slot}.{kind}" not in denied
         }
-        if len(kinds) > 1 or any(declared.parameters for declared in kinds.values()):
+        restricted = any(f"{slot}.{kind}" in denied for kind in declarations)
+        if len(kinds) > 1 or restricted or any(declared.parameters for declared in kinds.values()):
             offered[slot] = kinds
     return offered
 

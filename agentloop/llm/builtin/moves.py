@@ -236,7 +236,7 @@ class Moves:
 
     def _blind(self) -> Iterator[Idea]:
         """Steps that know nothing but the declarations, so that every component can be reached."""
-        fields, offered = self._spec.effective, catalogue_for(self._facts)
+        fields, offered = self._spec.effective, catalogue_for(self._facts, self._budget.denied)
         paths = [
             p for p in fields if self._facts.unknown_functions or not p.startswith("physical_parameters")
         ]

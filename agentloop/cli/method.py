@@ -1,0 +1,24 @@
+"""The flags that shape the result of a search."""
+
+from argparse import ArgumentParser, BooleanOptionalAction
+from pathlib import Path
+
+
+def add_budget(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--effort", type=float, help="scales the counted work of each design (default 1)")
+    either.add_argument("--steps", type=int, help="exactly this many optimizer evaluations for each design")
+    parser.add_argument("--seed", type=int, help="default 0")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="the folder of the new run")
+
+
+def add_method(parser: ArgumentParser) -> None:
+    add_budget(parser)
+    add = parser.add_argument_group("method").add_argument
+    add("--preset", metavar="paper", help="the paper's protocol; other flags override it")
+    add("--trainings", type=int, help="successful trainings in each generation")
+    add("--objective", help="auto (the default), physics, mse or pareto")
+    add("--max-residual", type=float, help="designs with a larger equation residual rank last")
+    add("--tolerance", type=float, help="stop once the estimated error is below this (default 1e-11)")
+    add("--early-stop", action=BooleanOptionalAction, help="stop on a plateau, or at the noise in the data")
+    add("--polish", action=BooleanOptionalAction, help="train the winner further")

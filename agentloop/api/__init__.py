@@ -4,18 +4,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentloop.api.comparing import compare
     from agentloop.api.predicting import predict
     from agentloop.api.reading import show, tail
     from agentloop.api.replaying import replay
     from agentloop.api.searching import fork, resume, search, train
+    from agentloop.api.studying import study
     from agentloop.api.tasks import check
 
-__all__ = ["check", "fork", "predict", "replay", "resume", "search", "show", "tail", "train"]
+__all__ = [
+    "check",
+    "compare",
+    "fork",
+    "predict",
+    "replay",
+    "resume",
+    "search",
+    "show",
+    "study",
+    "tail",
+    "train",
+]
 _MODULES = {
+    "comparing": ("compare",),
     "predicting": ("predict",),
     "reading": ("show", "tail"),
     "replaying": ("replay",),
     "searching": ("fork", "resume", "search", "train"),
+    "studying": ("study",),
     "tasks": ("check",),
 }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agentloop.cli.method import add_budget, add_method
+from agentloop.cli.studies import add_studies
 
 _AGENTS = ("proposal", "mutation", "crossover", "reflection")
 """Not imported from `events`, which would load pydantic for `--help`."""
@@ -85,6 +86,8 @@ def _parser() -> ArgumentParser:
     fork.add_argument("--at", type=int, required=True, metavar="GENERATION", help="the last to keep, from 0")
     add_method(fork)
     _operation(fork)
+
+    add_studies(commands.add_parser)
     return parser
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from agentloop import api
 from agentloop.agents.journal import SuspensionError
+from agentloop.cli import studies
 from agentloop.errors import InputError
 from agentloop.events.entry import DamagedLogError
 from agentloop.events.folder import StorageError
@@ -141,5 +142,7 @@ _COMMANDS: dict[str, Callable[..., int]] = {
     "tail": _tail,
     "replay": _replay,
     "predict": _predict,
+    "study": studies.study,
+    "compare": studies.compare,
     **{name: _writing(name) for name in ("search", "train", "resume", "fork")},
 }

@@ -115,7 +115,9 @@ def draw_features(
     periodic = np.array([coordinate.periodic for coordinate in facts.coordinates])
     features = spec.features
     arrays: Mapping[str, np.ndarray]
-    if features.kind == "none":
+    if spec.network.is_product:
+        arrays = {}
+    elif features.kind == "none":
         arrays = {"stretch": stretch}
     elif features.kind == "spectral":
         # The constant is the layer's bias.

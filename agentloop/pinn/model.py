@@ -9,19 +9,21 @@ import sympy
 import torch
 from torch import Tensor
 
+from agentloop.pinn.body import Body
 from agentloop.pinn.chart import Axis, pulled_back, to_local
 from agentloop.pinn.features import FEATURES, Derivatives, Tensors, draw_features
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.network import Network
 from agentloop.pinn.poles import draw_poles, poles
 from agentloop.pinn.prior import cosines
+from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.program import Program
 from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
 from agentloop.problem.model import Array, Problem
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.cost import LINEARIZED_PARAMETERS
-from agentloop.spec.modes import modes
+from agentloop.spec.modes import modes, modes_by_axis
 
 
 class Constraint:
@@ -92,9 +94,7 @@ class Model:
         self.edges = np.array([-1, *time.from_local(np.linspace(-1, 1, spec.windows + 1)[1:-1]), 1])
         exact = spec.constraints.initial == "exact", spec.constraints.boundary == "exact"
         self.constraint = _constraint(problem, *exact) if any(exact) else None
-        origin = torch.zeros(1, len(self.periodic), dtype=torch.float64)
-        counts = [self.inputs(0, m, origin)((0,) * origin.shape[1]).shape[1] for m in range(len(features))]
-        self.networks = [Network(spec, count, len(problem.fields)) for count in counts]
+        self.networks = [self._body(material) for material in range(len(features))]
         degree = spec.physical_parameters.whole("degree")
         self.function_modes = {
             function.name: torch.tensor(modes((degree,) * len(function.arguments), 2.0))
@@ -103,6 +103,16 @@ class Model:
         self.unknown_count = len(problem.unknown_constants) + sum(map(len, self.function_modes.values()))
         size = sum(network.size for network in self.networks) + self.unknown_count
         self.parameters = torch.zeros(spec.windows, size, dtype=getattr(torch, spec.precision), device=device)
+
+    def _body(self, material: int) -> Body:
+        spec, fields = self.spec, len(self.problem.fields)
+        if not spec.network.is_product:
+            origin = torch.zeros(1, len(self.periodic), dtype=torch.float64)
+            return Network(spec, self.inputs(0, material, origin)((0,) * origin.shape[1]).shape[1], fields)
+        lengths, gain = modes_by_axis(spec, self.facts), spec.output_transform["gain"]
+        if spec.network.kind == "tensor":
+            return FullTensor(lengths, self.periodic, fields, gain)
+        return Separable(lengths, self.periodic, spec.network.whole("rank"), fields, gain)
 
     @classmethod
     def draw(
@@ -121,7 +131,7 @@ class Model:
         model = cls(problem, facts, spec, features, device)
         for network, columns in zip(model.networks, model.network_columns(), strict=True):
             model.parameters[:, columns] = network.initial_parameters(rng).to(model.parameters)
-        if spec.network.kind == "linear" and not model.constraint and not facts.linear:
+        if spec.network.is_linear and not model.constraint and not facts.linear:
             model.set_level(0, _initial_level(problem, cloud.coordinates))
         if any(term.integrands for term in problem.terms):
             # A condition on a norm has no gradient at zero.
@@ -135,9 +145,7 @@ class Model:
     def set_level(self, window: int, level: Array) -> None:
         """Set the biases of the last layers, one for each field."""
         for network, columns in zip(self.networks, self.network_columns(), strict=True):
-            self.parameters[window, columns][network.layers[-1].biases] = torch.from_numpy(
-                level / network.gain
-            )
+            self.parameters[window, columns][network.biases] = torch.from_numpy(level / network.gain)
 
     @property
     def is_large(self) -> bool:
@@ -147,7 +155,7 @@ class Model:
     @property
     def resolution(self) -> float:
         """Training ignores the directions in the parameters that do less than this, relatively."""
-        return 1e-12 if self.spec.network.kind == "linear" else 1e-6
+        return 1e-12 if self.spec.network.is_linear else 1e-6
 
     def window(self, index: int) -> tuple[float, float]:
         return float(self.edges[index]), float(self.edges[index + 1])
@@ -173,14 +181,14 @@ class Model:
         columns = [slice(0, 0)]
         for network in self.networks:
             start = columns[-1].stop
-            columns.append(slice(start, start + network.size - last_layer * network.layers[-1].start))
+            columns.append(slice(start, start + network.size - last_layer * network.last_layer))
         return columns[1:]
 
     def last_layer_index(self) -> Tensor:
         """The positions of the last layers and the unknowns among the parameters."""
         kept = torch.ones(self.parameters.shape[1], dtype=torch.bool)
         for network, columns in zip(self.networks, self.network_columns(), strict=True):
-            kept[columns][: network.layers[-1].start] = False
+            kept[columns][: network.last_layer] = False
         return kept.nonzero()[:, 0].to(self.parameters.device)
 
     def split_unknowns(self, columns: Tensor) -> Mapping[str, Tensor]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.activations import ACTIVATIONS
+from agentloop.pinn.body import Tape
 from agentloop.pinn.jets import ChainRule, Slopes
 from agentloop.pinn.linalg import dense
 from agentloop.spec.algorithm import AlgorithmSpec
@@ -35,11 +36,9 @@ class Layer:
         return parameters[self.weights].view(self.outputs, self.inputs)
 
 
-Tape = list[tuple[Tensor, Tensor, list[Tensor]]]
-"""For each layer: its input, its affine output, and the activation's slopes there."""
-
-
 class Network:
+    """Its tape holds, for each layer: its input, its affine output, and the activation's slopes there."""
+
     def __init__(self, spec: AlgorithmSpec, inputs: int, outputs: int) -> None:
         self._spec = spec
         kind = spec.network.kind
@@ -59,6 +58,8 @@ class Network:
             skip = kind == "resmlp" and 0 < index < len(hidden)
             self.layers.append(Layer(fan_in, fan_out, self.size, activation, skip))
             self.size = self.layers[-1].biases.stop
+        self.inputs, self.breadth = inputs, max(layer.inputs for layer in self.layers)
+        self.last_layer, self.biases = self.layers[-1].start, self.layers[-1].biases
 
     def _squash(self, z: Tensor, order: int) -> list[Tensor]:
         return [slope / self.gain**k for k, slope in enumerate(ACTIVATIONS["tanh"](z / self.gain, order))]
@@ -80,6 +81,13 @@ class Network:
             if layer is not self.layers[-1]:
                 parameters[layer.biases] = torch.from_numpy(rng.uniform(-1, 1, layer.outputs) * rule["bias"])
         return parameters
+
+    def embed(self, smaller: "Network", source: Tensor, target: Tensor) -> None:
+        """New units listen to the old ones, and nothing listens to them yet."""
+        for before, after in zip(smaller.layers, self.layers, strict=True):
+            after.matrix(target)[: before.outputs] = 0
+            after.matrix(target)[: before.outputs, : before.inputs] = before.matrix(source)
+            target[after.biases][: before.outputs] = source[before.biases]
 
     def forward(self, parameters: Tensor, jet: Tensor, rule: ChainRule, tape: Tape | None = None) -> Tensor:
         for layer in self.layers:

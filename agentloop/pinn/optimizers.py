@@ -1,70 +1,20 @@
-"""Optimizers, as generators that yield once for each evaluation.
-
-At every yield the parameters are the best that were accepted, so the trainer can stop after any count. An
-optimizer that has converged says so, and can still be driven on. Its state outlives a change of points.
-"""
+"""The optimizers by name, and those that solve with a Jacobian."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from agentloop.pinn.first_order import Adam
 from agentloop.pinn.linalg import LeastSquares, cholesky, column_norms, gram, solve_factored
+from agentloop.pinn.stepping import Optimizer, Step, loss_of
 from agentloop.pinn.system import System
 from agentloop.spec import cost
-from agentloop.spec.algorithm import Schedule, Stage
+from agentloop.spec.algorithm import Stage
 
 _CORRECTIONS = 3
-
-
-class Step(NamedTuple):
-    loss: Tensor | float
-    converged: bool = False
-
-
-class Optimizer(Protocol):
-    def run(self, system: System) -> Iterator[Step]: ...
-
-
-def _loss(residuals: Tensor) -> float:
-    """Infinite for NaN, so that such a trial is simply worse."""
-    loss = float(residuals @ residuals)
-    return loss if math.isfinite(loss) else math.inf
-
-
-def rate_factor(schedule: Schedule, progress: float) -> float:
-    if schedule.kind == "cosine":
-        return schedule["final"] + (1 - schedule["final"]) * (1 + math.cos(math.pi * progress)) / 2
-    if schedule.kind == "exponential":
-        return float(schedule["final"] ** progress)
-    if schedule.kind == "step":
-        return float(schedule["factor"] ** int(progress * (schedule["drops"] + 1)))
-    return 1.0
-
-
-class Adam:
-    """Kingma and Ba (2015), algorithm 1."""
-
-    def __init__(self, stage: Stage, steps: int, parameters: Tensor) -> None:
-        self._stage, self._steps, self._taken = stage, steps, 0
-        self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
-
-    def run(self, system: System) -> Iterator[Step]:
-        settings = self._stage.optimizer
-        rate, beta1, beta2 = settings["learning_rate"], settings["beta1"], settings["beta2"]
-        while True:
-            residuals = system.residuals(record=True)
-            gradient = system.pull_back(2 * residuals)
-            size = rate * rate_factor(self._stage.schedule, self._taken / self._steps)
-            self._taken += 1
-            self._mean.lerp_(gradient, 1 - beta1)
-            self._square.lerp_(gradient.square_(), 1 - beta2)
-            spread = (self._square / (1 - beta2**self._taken)).sqrt_().add_(1e-8)
-            system.parameters.addcdiv_(self._mean, spread, value=-size / (1 - beta1**self._taken))
-            yield Step(residuals @ residuals)
 
 
 class Lbfgs:
@@ -96,15 +46,15 @@ class Lbfgs:
 
     def run(self, system: System) -> Iterator[Step]:
         residuals = system.residuals(record=True)
-        loss, gradient = _loss(residuals), system.pull_back(2 * residuals)
+        loss, gradient = loss_of(residuals), system.pull_back(2 * residuals)
         yield Step(loss)
         while True:
             start, move = system.parameters.clone(), self._direction(gradient)
             for _ in range(20):
                 system.parameters.add_(move)
                 residuals = system.residuals(record=True)
-                if _loss(residuals) < loss + 1e-4 * min(0.0, float(gradient @ move)):
-                    previous, loss, gradient = gradient, _loss(residuals), system.pull_back(2 * residuals)
+                if loss_of(residuals) < loss + 1e-4 * min(0.0, float(gradient @ move)):
+                    previous, loss, gradient = gradient, loss_of(residuals), system.pull_back(2 * residuals)
                     self._remember(move, gradient - previous)
                     yield Step(loss)
                     break
@@ -146,7 +96,7 @@ class LevenbergMarquardt:
     def run(self, system: System) -> Iterator[Step]:
         parameters = system.parameters
         residuals = system.residuals(record=True)
-        loss = _loss(residuals)
+        loss = loss_of(residuals)
         recent = deque([math.inf], maxlen=12)
         while True:
             jacobian = system.jacobian()
@@ -162,9 +112,9 @@ class LevenbergMarquardt:
                     move = velocity + solve(bend) / 2
                     torch.add(start, move if units is None else move / units, out=parameters)
                     trial = system.residuals(record=True)
-                    accepted = _loss(trial) < loss
+                    accepted = loss_of(trial) < loss
                 if accepted:
-                    residuals, loss = trial, _loss(trial)
+                    residuals, loss = trial, loss_of(trial)
                     self._damping = max(self._damping / 3, self._floor)
                 else:
                     parameters.copy_(start)
@@ -189,7 +139,7 @@ class LastLayer:
             surprise[len(system.weights) :] = 0
             system.parameters[index] = before - fit.solve_again(surprise)
             corrected = system.residuals(record=True)
-            if not _loss(corrected) < 0.9 * _loss(residuals):
+            if not loss_of(corrected) < 0.9 * loss_of(residuals):
                 system.parameters[index] = before
                 return system.residuals(record=True)
             residuals = corrected
@@ -201,7 +151,7 @@ class LastLayer:
         is_linear = cost.is_linear(model.spec, model.facts)
         residuals = system.residuals(record=True)
         while True:
-            loss, jacobian = _loss(residuals), system.jacobian(last_layer=True)
+            loss, jacobian = loss_of(residuals), system.jacobian(last_layer=True)
             target = residuals if is_linear else system.hold_back_unknowns(jacobian, residuals)
             fit = LeastSquares(jacobian, -target, self._ridge)
             change = jacobian @ fit.solution
@@ -212,7 +162,7 @@ class LastLayer:
                     trial = system.residuals(record=True)
                 else:
                     trial = self._straightened(system, index, fit, residuals + length * change)
-                if _loss(trial) < loss:
+                if loss_of(trial) < loss:
                     break
                 parameters[index] = start
                 length /= 3
@@ -221,11 +171,12 @@ class LastLayer:
                 )
             residuals = trial
             # What another solve could gain, judged with these factors, which held the unknowns back.
-            left = _loss(fit.whitened(system.pull_back(trial)[None, index])[0])
+            left = loss_of(fit.whitened(system.pull_back(trial)[None, index])[0])
             left = max(left, fit.gain / 10 if model.unknown_count else 0)
             del jacobian, fit
             yield Step(
-                _loss(trial), converged=is_linear or left < 1e-4 * _loss(trial) or _loss(trial) < rounding
+                loss_of(trial),
+                converged=is_linear or left < 1e-4 * loss_of(trial) or loss_of(trial) < rounding,
             )
 
 

@@ -33,17 +33,13 @@ def _copy_unknowns(old: Model, new: Model) -> None:
 
 
 def _embed(old: Model, new: Model, rng: np.random.Generator) -> None:
-    """New units listen to the old ones, and nothing listens to them yet: the function stays the same."""
     pieces = zip(old.networks, old.network_columns(), new.networks, new.network_columns(), strict=True)
     for small, old_columns, large, new_columns in pieces:
         for source, target in zip(
             old.parameters[:, old_columns], new.parameters[:, new_columns], strict=True
         ):
             target.copy_(large.initial_parameters(rng))
-            for before, after in zip(small.layers, large.layers, strict=True):
-                after.matrix(target)[: before.outputs] = 0
-                after.matrix(target)[: before.outputs, : before.inputs] = before.matrix(source)
-                target[after.biases][: before.outputs] = source[before.biases]
+            large.embed(small, source, target)
     _copy_unknowns(old, new)
 
 

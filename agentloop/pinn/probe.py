@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agentloop.pinn.body import Tape
+from agentloop.pinn.inputs import input_source
 from agentloop.pinn.jets import Channels, chain_rule, product_rule
 from agentloop.pinn.model import Model
-from agentloop.pinn.network import Tape
+from agentloop.pinn.products import AxisInputs
 from agentloop.problem.model import Array, Indices
-
-_NUMBERS_PER_CHUNK = 500_000
 
 
 @dataclass
@@ -19,18 +19,8 @@ class _Piece:
     window: int
     material: int
     rows: Tensor | slice
-    inputs: Tensor
+    inputs: Tensor | AxisInputs
     tape: Tape = field(default_factory=list)
-
-
-def _features(model: Model, channels: Channels, window: int, material: int, points: Tensor) -> Tensor:
-    """In chunks, since a family keeps several tables of the size of its result."""
-    width = model.networks[material].layers[0].inputs
-    jet = model.parameters.new_empty(len(channels), len(points), width)
-    chunk = max(64, _NUMBERS_PER_CHUNK // width)
-    for part, out in zip(torch.split(points, chunk), torch.split(jet, chunk, 1), strict=True):
-        out.copy_(channels.stack(model.inputs(window, material, part)))
-    return jet
 
 
 class Probe:
@@ -47,12 +37,11 @@ class Probe:
         if window is None and model.spec.windows > 1:
             windows = np.searchsorted(model.edges[1:-1], coordinates[:, model.time_axis])
         pieces = windows * len(model.networks) + material
-        self._pieces = []
+        self._pieces, inputs = [], input_source(model, channels, points)
         for piece in (present := np.unique(pieces)):
             rows = slice(None) if len(present) == 1 else torch.from_numpy(np.flatnonzero(pieces == piece))
             place = divmod(int(piece), len(model.networks))
-            inputs = _features(model, channels, *place, points[rows])
-            self._pieces.append(_Piece(*place, rows, inputs))
+            self._pieces.append(_Piece(*place, rows, inputs(*place, rows)))
         self._exact: tuple[Tensor, Tensor] | None = None
         if model.constraint:
             lift, factor = model.constraint.derivatives(points)

@@ -123,7 +123,7 @@ def evaluate_form(model: Model, prepared: Form, points: Points, window: int | No
     """Evaluate once, in chunks that stay in the processor's cache and bound the memory."""
     if points.weights is not None:
         return [v.double().cpu().numpy() for v in Sheet(model, prepared, points, window).evaluate()]
-    widest = max(layer.inputs for network in model.networks for layer in network.layers)
+    widest = max(network.breadth for network in model.networks)
     chunk = max(64, _NUMBERS_PER_CHUNK // (widest * len(prepared.channels)))
     # In order of time, a chunk meets few windows.
     order = np.argsort(points.coordinates[:, model.time_axis or 0], kind="stable")

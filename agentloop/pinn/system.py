@@ -25,6 +25,7 @@ class Block:
     """The rows of one term."""
 
     term: Term
+    points: Points
     sheet: Sheet
     index: int
     rows: slice
@@ -49,7 +50,7 @@ class System:
                 rows = emphasis(model.problem, term, points, crowds_corners(model.spec))
                 strength = np.sqrt(np.prod([given.get(name, 1) for name in {term.name, term.category}]))
                 self.blocks.append(
-                    Block(term, self._sheets[-1], index, slice(start, start + len(rows)), strength)
+                    Block(term, points, self._sheets[-1], index, slice(start, start + len(rows)), strength)
                 )
                 weights.append(rows * strength / np.sqrt(len(rows)))
                 start += len(rows)

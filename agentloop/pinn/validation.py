@@ -11,6 +11,7 @@ from agentloop.pinn.handover import HANDOVER, state
 from agentloop.pinn.inference import Linearization, has_measurements
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import by_place, emphasis, joined, sobol, towards_faces
+from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.sheet import evaluate, evaluate_form
 from agentloop.problem.model import Array, Jet, Points, Problem, Term
 from agentloop.problem.places import selected
@@ -156,6 +157,17 @@ def variation(model: Model) -> tuple[dict[str, float], dict[str, Layer]]:
 
 def unresolved(model: Model) -> dict[str, float]:
     """Along each coordinate, the last coefficients of a spectral basis relative to the largest."""
+    names, pieces = (
+        [c.name for c in model.problem.coordinates],
+        zip(model.networks, model.network_columns(), strict=True),
+    )
+    if found := [
+        network.tails(row[columns])
+        for network, columns in pieces
+        if isinstance(network, Separable | FullTensor)
+        for row in model.parameters
+    ]:
+        return dict(zip(names, np.max(found, axis=0).tolist(), strict=True))
     kinds = model.spec.features.kind, model.spec.enrichment.kind, model.spec.network.kind
     # Elsewhere the basis is redundant, and its coefficients say nothing.
     if kinds != ("spectral", "none", "linear") or not model.facts.is_box:
@@ -164,11 +176,11 @@ def unresolved(model: Model) -> dict[str, float]:
     for network, columns, tensors in zip(
         model.networks, model.network_columns(), model.features, strict=True
     ):
-        weights = model.parameters[:, columns][:, network.layers[0].weights].abs().cpu().numpy()
+        weights = model.parameters[:, columns][:, : network.biases.start].abs().cpu().numpy()
         modes = tensors["modes"].numpy()
         sizes = weights.reshape(-1, len(modes)).max(axis=0)
         for axis, along in enumerate(modes.T):
             # At least two, since symmetry can make every other coefficient vanish.
             last = along >= max(1, min(along.max() - 1, 0.9 * along.max()))
             tails[axis] = max(tails[axis], sizes[last].max(initial=0) / max(sizes.max(), 1e-300))
-    return {c.name: float(tail) for c, tail in zip(model.problem.coordinates, tails, strict=True)}
+    return dict(zip(names, tails.tolist(), strict=True))

@@ -99,6 +99,19 @@ class Enrichment(Component):
 class Network(Component):
     slot = "network"
 
+    @property
+    def has_layers(self) -> bool:
+        return "depth" in self.values
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind in ("linear", "tensor")
+
+    @property
+    def is_product(self) -> bool:
+        """It takes the modes of each coordinate apart, and multiplies them itself."""
+        return self.kind in ("separable", "tensor")
+
 
 class Activation(Component):
     slot = "activation"
@@ -209,14 +222,16 @@ class AlgorithmSpec(Record):
             fields[path] = component.kind
             fields.update({f"{path}.{name}": value + 0.0 for name, value in component.values.items()})
 
-        ignored = ("activation", "initialization") if self.network.kind == "linear" else ()
+        ignored = () if self.network.has_layers else ("activation", "initialization")
         for name in type(self).model_fields:
             if isinstance(component := getattr(self, name), Component) and name not in ignored:
                 add(name, component)
+        if self.network.is_product:
+            fields.pop("features.norm", None)
         shares = [stage.share for stage in self.stages if stage.has_share]
         for index, stage in enumerate(self.stages):
             add(f"stages.{index}.optimizer", stage.optimizer)
-            if stage.optimizer.kind == "adam":
+            if "learning_rate" in stage.optimizer.values:
                 add(f"stages.{index}.schedule", stage.schedule)
             if stage.has_share and len(shares) > 1:
                 fields[f"stages.{index}.share"] = float(f"{stage.share / sum(shares):.12g}")

@@ -45,6 +45,7 @@ _GAINS = (
     Parameter("first_gain", 1, 0.01, 100, "also multiplies the first layer"),
     Parameter("bias", 0, 0, 100, "hidden biases are uniform up to this"),
 )
+_SLOPE = (Parameter("adaptive", 0, 0, 100, "the pace of a trained slope in each layer; 0 for none"),)
 _POINTS = (
     _count("points", 1024, 8, 200_000, "inside the region, per window"),
     _count("boundary_points", 64, 2, 20_000, "per face or outline"),
@@ -85,13 +86,21 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     "network": _slot(
         Declaration("mlp", "fully connected layers", _LAYERS),
         Declaration("resmlp", "an MLP with a skip around each layer after the first", _LAYERS),
+        Declaration("modified_mlp", "an MLP whose layers mix two encodings of the input", _LAYERS),
+        Declaration("piratenet", "gated blocks of three layers, which start as the identity", _LAYERS),
         Declaration("linear", "one linear layer on the features"),
+        Declaration(
+            "separable",
+            "a sum of products of one spectral series per coordinate; suits many dimensions",
+            (_count("rank", 4, 1, 200, "products"),),
+        ),
+        Declaration("tensor", "all spectral products, even 1e5; needs a box, graded points, newton_krylov"),
     ),
     "activation": _slot(
-        Declaration("tanh", "suits fronts"),
-        Declaration("sin", "suits waves"),
-        Declaration("swish", "x*sigmoid(x)"),
-        Declaration("gelu", "x*Phi(x)"),
+        Declaration("tanh", "suits fronts", _SLOPE),
+        Declaration("sin", "suits waves", _SLOPE),
+        Declaration("swish", "x*sigmoid(x)", _SLOPE),
+        Declaration("gelu", "x*Phi(x)", _SLOPE),
     ),
     "initialization": _slot(
         Declaration("xavier", "variance 2/(in+out)", _GAINS),
@@ -132,6 +141,16 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
                 Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
             ),
         ),
+        Declaration(
+            "soap",
+            "Adam in the eigenbasis of each layer's gradients; more digits than adam",
+            (
+                Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
+                Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
+                Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
+                _count("refresh", 10, 1, 1000, "steps a basis"),
+            ),
+        ),
         Declaration("lbfgs", "quasi-Newton", (_count("history", 50, 1, 500, "pairs kept"),)),
         Declaration(
             "levenberg_marquardt",
@@ -146,9 +165,14 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
                 Parameter("ridge", 1e-14, 1e-18, 1, "relative regularization"),
             ),
         ),
+        Declaration(
+            "newton_krylov",
+            "Gauss-Newton without a matrix, for tensor alone; by far the cheapest on a box",
+            (Parameter("tolerance", 1e-3, 1e-12, 1, "stops at this relative gain"),),
+        ),
     ),
     "schedule": _slot(
-        Declaration("constant", "for adam, as are the others"),
+        Declaration("constant", "for adam and soap, as are the others"),
         Declaration("cosine", "half a cosine", (Parameter("final", 0.01, 1e-6, 1, "last/first rate"),)),
         Declaration("exponential", "even decay", (Parameter("final", 0.01, 1e-6, 1, "last/first rate"),)),
         Declaration(

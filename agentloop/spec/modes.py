@@ -17,6 +17,14 @@ def degrees(spec: AlgorithmSpec, facts: ProblemFacts) -> tuple[int, ...]:
     return tuple(max(1, round(spec.features["degree"] * stretch)) for stretch in stretches(spec, facts))
 
 
+def modes_by_axis(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
+    """The lengths of a product network's series. Periodic ones hold whole pairs of sine and cosine."""
+    return [
+        degree + (2 + degree % 2 if coordinate.periodic else 1)
+        for degree, coordinate in zip(degrees(spec, facts), facts.coordinates, strict=True)
+    ]
+
+
 @lru_cache(maxsize=256)
 def modes(highest: tuple[int, ...], norm: float) -> Sequence[tuple[int, ...]]:
     """The degrees k with sum((k / (highest + 1/2))^norm) <= 1, in order, and at most `MOST_MODES` of them."""

@@ -8,10 +8,11 @@ import torch
 from agentloop.errors import InputError
 from agentloop.events.jobs import PolishJob
 from agentloop.pinn import storage
+from agentloop.pinn.first_order import rate_factor
 from agentloop.pinn.handover import field_values
 from agentloop.pinn.jobs import run_job
 from agentloop.pinn.linalg import LeastSquares
-from agentloop.pinn.optimizers import OPTIMIZERS, rate_factor
+from agentloop.pinn.optimizers import OPTIMIZERS
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.polish import grown_model
 from agentloop.pinn.sheet import evaluate

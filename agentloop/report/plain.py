@@ -20,3 +20,10 @@ def plain_json(text: str) -> str:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.2e}"
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 99.5:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,12 +1,14 @@
 """A run's result in words and tables."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from agentloop.events.types import StopReason
+from agentloop.report.descent import Family, ancestry, family_of, records, score_name, what_is_new
 from agentloop.report.plain import number, one_line, plain
 from agentloop.report.summary import Best, LlmUse, Summary, TrainingSummary, Use
-from agentloop.spec.identity import describe, describe_changes
+from agentloop.spec.identity import describe
 
 STOP_REASONS: dict[StopReason, str] = {
     "generations": "after its last generation",
@@ -14,6 +16,7 @@ STOP_REASONS: dict[StopReason, str] = {
     "noise": "at the noise in the data",
     "plateau": "on a plateau",
 }
+_LISTED_GAINS = 3
 
 
 def outcome(summary: Summary) -> str:
@@ -25,24 +28,25 @@ def full_report(summary: Summary) -> str:
     """The outcome, the leaderboard and the lineage."""
     sections = [outcome(summary)]
     if summary.best:
-        by_fingerprint = {
-            t.fingerprint: t for generation in summary.generations for t in generation.trainings
-        }
+        family = family_of(summary)
         tables = {
             "Leaderboard": summary.leaderboard,
             "Pareto front, over error and residual": summary.pareto_front or (),
         }
         for title, fingerprints in tables.items():
             if fingerprints:
-                sections.append(_leaderboard(title, [by_fingerprint[name] for name in fingerprints]))
-        sections.append(_lineage(by_fingerprint[summary.best.fingerprint], by_fingerprint))
+                sections.append(_leaderboard(title, [family[name] for name in fingerprints]))
+        sections.append(_lineage(summary.best, family))
     return "\n\n".join(sections)
+
+
+def dollars(cost: float | None) -> str:
+    return "price unknown" if cost is None else f"${cost:.4f}"
 
 
 def llm_line(use: LlmUse) -> str:
     def amount(part: Use) -> str:
-        cost = "price unknown" if part.cost is None else f"${part.cost:.4f}"
-        return f"{part.input_tokens:,} tokens in, {part.output_tokens:,} out, {cost}"
+        return f"{part.input_tokens:,} tokens in, {part.output_tokens:,} out, {dollars(part.cost)}"
 
     unsettled = f"; {use.unsettled.calls} without a bill, at most {amount(use.unsettled)}"
     return f"LLM: {use.calls} calls, {amount(use)}{unsettled if use.unsettled.calls else ''}"
@@ -54,14 +58,14 @@ def trains_one_design(summary: Summary) -> bool:
     return settings.generations == settings.trainings == len(settings.start) == 1
 
 
-def _measured(value: float, spread: float | None) -> str:
+def measured(value: float, spread: float | None) -> str:
     """With as many digits as its uncertainty leaves a meaning to."""
     if spread is None:
         return f"{value:.8g}"
     digits = 7
     if value and spread and math.isfinite(value * spread):
         digits = min(15, max(1, 1 + math.floor(math.log10(abs(value))) - math.floor(math.log10(spread))))
-    return f"{value:#.{digits + 1}g} +/- {spread:.2g} (one standard deviation)"
+    return f"{value:#.{digits + 1}g} +/- {spread:.2g}"
 
 
 def _outcome(summary: Summary) -> Iterator[str]:
@@ -75,11 +79,13 @@ def _outcome(summary: Summary) -> Iterator[str]:
     if summary.explanation:
         yield f"  {summary.explanation}"
     for name, value in (summary.unknowns or {}).items():
-        yield f"  {name} = {_measured(value, (summary.uncertainties or {}).get(name))}"
+        spread = (summary.uncertainties or {}).get(name)
+        yield f"  {name} = {measured(value, spread)}{'' if spread is None else ' (one standard deviation)'}"
     for group in summary.inseparable or ():
         yield f"  The data cannot tell these apart: {', '.join(group)}."
     if summary.best:
         yield from _best(summary.best)
+        yield from _improvements(summary, summary.best)
     for polish in summary.polishes:
         if polish.failure:
             yield f"Polish {polish.variant} failed: {polish.failure}"
@@ -98,10 +104,27 @@ def _best(best: Best) -> Iterator[str]:
         "residual": metrics.residual,
         "physics": metrics.physics,
     }
-    measured = ", ".join(f"{name} {number(value)}" for name, value in scores.items() if value is not None)
-    yield f"  {measured}, steps {metrics.steps}, parameters {metrics.parameters}"
+    known = ", ".join(f"{name} {number(value)}" for name, value in scores.items() if value is not None)
+    yield f"  {known}, steps {metrics.steps}, parameters {metrics.parameters}"
     if not best.within_max_residual:
         yield "  No design kept within --max-residual. This one has the least residual."
+
+
+def _improvements(summary: Summary, best: Best) -> Iterator[str]:
+    """Where the search began, its largest gains in their order, and the polish."""
+    course = records(summary, family_of(summary)[best.fingerprint])
+    falls = {
+        new.key: new.score / old.score for old, new in itertools.pairwise(course) if new.score < old.score
+    }
+    listed = sorted(falls, key=falls.__getitem__)[:_LISTED_GAINS]
+    rows = [
+        (f"generation {t.generation}", number(t.score), one_line(f"{t.operator}: {what_is_new(t)}", 90))
+        for t in course
+        if t is course[0] or t.key in listed
+    ]
+    rows += [("polish", number(best.score), "")] * best.polished
+    if rows[1:]:
+        yield _table(f"What improved its {score_name(summary.objective)}:", rows)
 
 
 def _table(title: str, rows: Sequence[Sequence[object]]) -> str:
@@ -127,20 +150,15 @@ def _leaderboard(title: str, trainings: Sequence[TrainingSummary]) -> str:
     )
 
 
-def _lineage(winner: TrainingSummary, by_fingerprint: dict[str, TrainingSummary]) -> str:
-    ancestry = {winner.fingerprint}
-    for training in reversed(by_fingerprint.values()):
-        if training.fingerprint in ancestry:
-            ancestry.update(training.parents)
+def _lineage(best: Best, family: Family) -> str:
     rows = [
         (
             training.generation,
             training.fingerprint,
             " ".join((training.operator, *(parent[:8] for parent in training.parents))),
             number(training.score),
-            describe_changes(training.changes) or describe(training.spec),
+            what_is_new(training),
         )
-        for training in by_fingerprint.values()
-        if training.fingerprint in ancestry
+        for training in ancestry(best.fingerprint, family)
     ]
     return _table("Lineage", [("gen", "fingerprint", "from", "score", "change"), *rows])

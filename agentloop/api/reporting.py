@@ -1,0 +1,49 @@
+"""Writing a run's page."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from agentloop.errors import InputError
+from agentloop.events.folder import RunFolder
+from agentloop.events.log import read_entries
+from agentloop.problem.task import Task, load
+from agentloop.report.page.chronicle import Chronicle
+from agentloop.report.page.fields import Evaluate
+from agentloop.report.page.rendering import render
+
+
+def report(run: Path, *, out: Path | None = None) -> Path:
+    """Write the run as it stands to one HTML file, by default `report.html` in its folder."""
+    folder = RunFolder(Path(run))
+    page = Path(out or folder.path / "report.html")
+    # An earlier page is replaced, and nothing else must be.
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {page}: give the name of a file that ends in .html.")
+    has_writer = folder.has_writer()
+    chronicle = Chronicle(read_entries(folder), has_writer=has_writer)
+    task, best = load(chronicle.state.start.source), chronicle.summary.best
+    _write(page, render(chronicle, task, _evaluator(task, folder.load_model(best.model)) if best else None))
+    return page
+
+
+def _evaluator(task: Task, weights: bytes) -> Evaluate:
+    import torch
+
+    from agentloop.pinn import sheet, storage
+
+    model = storage.load(task.problem, task.facts, weights).model
+    return torch.inference_mode()(lambda expressions, points: sheet.evaluate(model, expressions, points))
+
+
+def _write(page: Path, html: str) -> None:
+    """By a rename: a browser never sees half a page, and a link in someone else's folder is not followed."""
+    partial = page.with_suffix(f".{os.urandom(4).hex()}.partial")
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(html, "utf-8")
+        partial.replace(page)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise InputError(f"{page} cannot be written: {error.strerror}. Choose another --out.") from error

@@ -1,0 +1,186 @@
+"""Charts as data, and their drawing."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import CenteredNorm, LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator
+from numpy.typing import ArrayLike
+
+from agentloop.problem.model import Array
+
+BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9730d", "#14855c", "#9aa3b0", "#1c2430"
+_DECADES = 4
+"""The most that the colours of a magnitude span."""
+_LEAST = 1e-300
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "agentloop",
+    "text.parse_math": False,
+    "font.size": 8.5,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "axes.formatter.limits": (-3, 4),
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e8ebf0",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 1.3,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 1,
+    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
+    **dict.fromkeys(("xtick.labelcolor", "ytick.labelcolor", "axes.labelcolor", "text.color"), INK),
+}
+Mark = Literal["line", "dashes", "dots", "joined", "steps", "star"]
+_MARKS: dict[Mark, dict[str, Any]] = {
+    "line": {"linewidth": 1.5},
+    "dashes": {"linewidth": 1.1, "linestyle": (0, (3, 3))},
+    "dots": {"linestyle": "", "marker": "o", "markersize": 3.5, "markeredgewidth": 0},
+    "joined": {"linewidth": 1.5, "marker": "o", "markersize": 3},
+    "steps": {"linewidth": 1.5, "marker": "o", "markersize": 3, "drawstyle": "steps-post"},
+    "star": {"linestyle": "", "marker": "*", "markersize": 11, "markeredgewidth": 0},
+}
+
+
+class Series(NamedTuple):
+    x: ArrayLike
+    y: ArrayLike
+    label: str = ""
+    mark: Mark = "line"
+    colour: str = BLUE
+
+
+@dataclass(frozen=True)
+class Lines:
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    log_y: bool = False
+    x_kind: Literal["linear", "log", "whole"] = "linear"
+
+
+@dataclass(frozen=True)
+class Map:
+    x_label: str
+    y_label: str
+    extent: tuple[float, float, float, float]
+    values: Array
+    """Rows along y and columns along x, with NaN outside the region; or one for each of the `points`."""
+    is_magnitude: bool = False
+    to_scale: bool = False
+    points: Array | None = None
+
+
+class Plot(NamedTuple):
+    title: str
+    chart: Lines | Map
+    name: str = ""
+    """Of the quantity, which is typeset after the title."""
+    note: str = ""
+
+
+def shades(count: int) -> list[str]:
+    """For series that have an order, such as instants."""
+    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.85, count))
+    return [matplotlib.colors.to_hex(colour) for colour in colours] if count > 1 else [BLUE]
+
+
+def image(chart: Lines | Map) -> str:
+    """The address of an SVG image that holds itself. As an image, it can run and fetch nothing."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, from its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, svg = Figure(figsize=(3.9, 2.9)), io.BytesIO()
+        # Fixed margins: a layout engine would draw each chart twice.
+        axes = figure.add_axes((0.17, 0.15, 0.8, 0.73), xlabel=chart.x_label, ylabel=chart.y_label)
+        if isinstance(chart, Lines):
+            _draw_lines(axes, chart)
+        else:
+            _draw_map(figure, axes, chart)
+        figure.savefig(
+            svg, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    # A map goes in at the size of its grid, and the browser is left to smooth it.
+    smooth = svg.getvalue().replace(b"image-rendering:crisp-edges;image-rendering:pixelated", b"")
+    return f"data:image/svg+xml;base64,{base64.b64encode(smooth).decode()}"
+
+
+def _label_powers(axis: Axis) -> None:
+    axis.set_major_formatter(LogFormatter())
+    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+
+
+def _draw_lines(axes: Axes, chart: Lines) -> None:
+    drawn = [
+        axes.plot(series.x, series.y, color=series.colour, **_MARKS[series.mark])[0]
+        for series in chart.series
+    ]
+    for name, axis, is_log in (("x", axes.xaxis, chart.x_kind == "log"), ("y", axes.yaxis, chart.log_y)):
+        values = np.concatenate([np.ravel(getattr(series, name)) for series in chart.series]).astype(float)
+        if is_log and len(positive := values[(values > 0) & np.isfinite(values)]):
+            getattr(axes, f"set_{name}scale")("log", nonpositive="mask")
+            margin = max(1.5, (positive.max() / positive.min()) ** 0.06)
+            getattr(axes, f"set_{name}lim")(positive.min() / margin, positive.max() * margin)
+            _label_powers(axis)
+    if chart.x_kind == "whole":
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.grid()
+    if named := {
+        series.label: line for series, line in zip(chart.series, drawn, strict=True) if series.label
+    }:
+        columns = len(named) if len(named) < 4 else -(-len(named) // 2)
+        axes.legend(
+            named.values(),
+            named,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=columns,
+            borderaxespad=0,
+            borderpad=0.1,
+            labelspacing=0.2,
+        )
+
+
+def _colours(chart: Map) -> tuple[str, Normalize]:
+    known = chart.values[np.isfinite(chart.values)]
+    low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
+    if chart.is_magnitude and high > _LEAST:
+        return "magma_r", LogNorm(min(max(low, high / 10**_DECADES), high / 10), high, clip=True)
+    if min(-low, high) > 0.2 * max(-low, high):
+        return "coolwarm", CenteredNorm()
+    return "viridis", Normalize(low, high)
+
+
+def _draw_map(figure: Figure, axes: Axes, chart: Map) -> None:
+    axes.set_position((0.15, 0.15, 0.66, 0.78))
+    colours, norm = _colours(chart)
+    if chart.points is None:
+        painted: Any = axes.imshow(
+            chart.values, colours, norm, origin="lower", extent=chart.extent, interpolation="none"
+        )
+    else:
+        # The largest are drawn last, so that none is hidden.
+        order = np.argsort(chart.values)
+        x, y = chart.points[order].T
+        size = min(40, 16_000 / len(order))
+        painted = axes.scatter(
+            x, y, size, chart.values[order], cmap=colours, norm=norm, lw=0, rasterized=True
+        )
+    axes.set(xlim=chart.extent[:2], ylim=chart.extent[2:], aspect="equal" if chart.to_scale else "auto")
+    axes.locator_params(nbins=5)
+    bar = figure.colorbar(painted, cax=axes.inset_axes((1.04, 0, 0.045, 1)))
+    bar.outline.set_linewidth(0)  # type: ignore[operator]
+    bar.ax.yaxis.set_offset_position("left")
+    if isinstance(norm, LogNorm):
+        _label_powers(bar.ax.yaxis)
+        bar.minorticks_off()

@@ -1,6 +1,6 @@
 """A task's expressions as MathML, which browsers typeset themselves.
 
-It follows the syntax tree and not the SymPy form, so that names, order and brackets stay as they were written.
+It follows the syntax tree and not the SymPy form, so that names and their order stay as they were written.
 """
 
 import re

@@ -8,25 +8,33 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from agentloop.api.starting import winner
 from agentloop.errors import InputError
-from agentloop.events.settings import AGENTS, Agent, Operations, SearchSettings
+from agentloop.events.settings import ABLATIONS, AGENTS, Agent, Operations, SearchSettings
 from agentloop.evolution.policy import PRESETS
-from agentloop.llm.settings import DesignerSettings, is_loopback
+from agentloop.evolution.restrictions import denied_components
+from agentloop.llm.settings import SAMPLERS, DesignerSettings, is_loopback
 from agentloop.record import Record
 from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
 from agentloop.spec.explaining import explain
+from agentloop.spec.identity import fingerprint
 
 Layer = Mapping[str, Any]
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
-SEARCH_OPTIONS = ("preset", *SearchSettings.model_fields)
+SEARCH_OPTIONS = (
+    "preset",
+    "allow",
+    "deny",
+    *(name for name in SearchSettings.model_fields if name != "denied"),
+)
 DESIGNER_OPTIONS = tuple(DesignerSettings.model_fields)
 # A search has no threads to set: their number changes the last bits of a training, and so the digest.
 _OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name not in ("designers", "threads"))
 
 
-def _read(path: Path, parse: Callable[[str], T]) -> T:
+def read_file(path: Path, parse: Callable[[str], T]) -> T:
     try:
         return parse(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -47,19 +55,39 @@ def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_spec(path: Path) -> AlgorithmSpec:
-    return _read(path, lambda text: validated(AlgorithmSpec, json.loads(text, object_pairs_hook=_each_once)))
+    return read_file(
+        path, lambda text: validated(AlgorithmSpec, json.loads(text, object_pairs_hook=_each_once))
+    )
 
 
 def read_layers(settings_file: Path | None, options: Layer) -> list[Layer]:
-    layers = [_read(settings_file, tomllib.loads), options] if settings_file else [options]
-    for layer in layers:
-        _check_names("setting", layer, (*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
-        _check_names("agent", layer.get("agents", {}), AGENTS)
-        for agent, own in layer.get("agents", {}).items():
-            _check_names(f"setting of the {agent} agent", own, DESIGNER_OPTIONS)
-        if layer.get("steps") is not None and "effort" in layer:
-            raise InputError("Give either steps or effort, not both.")
-    return layers
+    files = [settings_file] if settings_file else []
+    return [*(checked(read_file(file, tomllib.loads), Path(file).parent) for file in files), checked(options)]
+
+
+def checked(layer: Layer, folder: Path = Path()) -> Layer:
+    """The layer with its `start` read. Paths in it are relative to the folder."""
+    _check_names("setting", layer, (*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
+    _check_names("agent", layer.get("agents", {}), AGENTS)
+    for agent, own in layer.get("agents", {}).items():
+        _check_names(f"setting of the {agent} agent", own, DESIGNER_OPTIONS)
+    if layer.get("steps") is not None and "effort" in layer:
+        raise InputError("Give either steps or effort, not both.")
+    if "start" not in layer:
+        return layer
+    designs = [_design(given, folder) for given in _listed(layer["start"])]
+    # Two runs may well have the same winner.
+    return {**layer, "start": tuple({fingerprint(design): design for design in designs}.values())}
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _design(given: object, folder: Path) -> AlgorithmSpec:
+    if not isinstance(given, str | Path):
+        return validated(AlgorithmSpec, given)
+    return winner(path) if (path := folder / given).is_dir() else read_spec(path)
 
 
 def _check_names(what: str, table: object, known: Sequence[str]) -> None:
@@ -88,8 +116,18 @@ def search_settings(base: SearchSettings, layers: Sequence[Layer], *, has_refere
     _check_names("preset", dict.fromkeys(presets), tuple(PRESETS))
     for layer in (*(PRESETS[name] for name in presets), *layers):
         fields |= {"steps": None} if "effort" in layer else {}
-        fields |= _only(tuple(SearchSettings.model_fields), layer)
+        fields |= _only(SEARCH_OPTIONS[1:], layer)
+    if "allow" in fields or "deny" in fields:
+        allow, deny = (list(map(str, _listed(fields.pop(name, ())))) for name in ("allow", "deny"))
+        fields["denied"] = denied_components(allow, deny)
     settings = validated(SearchSettings, fields)
+    if len(settings.start) > settings.trainings and settings.start != base.start:
+        raise InputError(
+            f"--start gives {len(settings.start)} designs, and a generation trains {settings.trainings}. "
+            "Raise --trainings."
+        )
+    if settings.baseline and (off := [name for name in ABLATIONS if not getattr(settings, name)]):
+        raise InputError(f"--no-{off[0]} is an ablation of evolution, so it cannot go with --baseline.")
     if settings.objective in ("mse", "pareto") and not has_reference:
         raise InputError(
             f"The objective {settings.objective} needs a [reference] for a field, and this task has none. "
@@ -102,8 +140,22 @@ def operations(base: Operations, layers: Sequence[Layer]) -> Operations:
     fields = dict(base)
     for layer in layers:
         fields |= _only(_OPERATION_OPTIONS, layer)
-    fields["designers"] = {agent: _designer(base, agent, layers).model_dump(mode="json") for agent in AGENTS}
+    fields["designers"] = {
+        agent: (_sampler(base, agent, layers) or _designer(base, agent, layers)).model_dump(mode="json")
+        for agent in AGENTS
+    }
     return validated(Operations, fields)
+
+
+def _sampler(base: Operations, agent: Agent, layers: Sequence[Layer]) -> DesignerSettings | None:
+    """The designer of a baseline that has its own. It overrides the designers of earlier layers."""
+    last = max((place for place, layer in enumerate(layers) if "baseline" in layer), default=None)
+    name = base.designers.get(agent, {}).get("llm") if last is None else layers[last]["baseline"]
+    if name not in SAMPLERS:
+        return None
+    if names_a_designer(layers[last:]):
+        raise InputError(f"--baseline {name} is a designer itself, and takes no --llm or its settings.")
+    return DesignerSettings(llm=str(name))
 
 
 def names_a_designer(layers: Sequence[Layer]) -> bool:
@@ -118,6 +170,8 @@ def _designer(base: Operations, agent: Agent, layers: Sequence[Layer]) -> Design
     changes = [_only(DESIGNER_OPTIONS, layer) for layer in layers]
     changes += [layer.get("agents", {}).get(agent, {}) for layer in layers]
     fields: dict[str, Any] = dict(base.designers.get(agent, {}))
+    if fields.get("llm") in SAMPLERS:
+        fields = {}
     address_is_the_users = False
     for change in changes:
         # An address that was given for one provider must never receive another's key.
@@ -126,6 +180,8 @@ def _designer(base: Operations, agent: Agent, layers: Sequence[Layer]) -> Design
         fields |= change
         address_is_the_users |= "base_url" in change
     settings = validated(DesignerSettings, fields)
+    if settings.llm in SAMPLERS:
+        raise InputError(f"{settings.llm} is not an LLM. Use --baseline {settings.llm}.")
     if settings.base_url and not address_is_the_users and not is_loopback(settings.base_url):
         raise InputError(
             f"This run's {agent} agent called {settings.base_url}. A log may be someone else's, so your key "

@@ -3,6 +3,14 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
+_MECHANISMS = {
+    "memory": "tell designers the lessons and the directive",
+    "deduplication": "reject a design that was tried before",
+    "crossover": "cross two distinct parents",
+    "elitism": "the best designs always survive",
+    "diversity": "favour distant designs, in selection and in survival",
+}
+
 
 def add_budget(parser: ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group()
@@ -22,3 +30,18 @@ def add_method(parser: ArgumentParser) -> None:
     add("--tolerance", type=float, help="stop once the estimated error is below this (default 1e-11)")
     add("--early-stop", action=BooleanOptionalAction, help="stop on a plateau, or at the noise in the data")
     add("--polish", action=BooleanOptionalAction, help="train the winner further")
+    add(
+        "--start",
+        action="append",
+        type=Path,
+        metavar="SPEC.json|RUN",
+        help="a design, or a run's winner, for generation zero; may be repeated",
+    )
+    kinds = "such as sin,network.mlp or trained-networks"
+    add("--allow", action="append", metavar="KINDS", help=f"only these kinds of their slots, {kinds}")
+    add("--deny", action="append", metavar="KINDS", help="no design may use these kinds")
+
+    add = parser.add_argument_group("baselines and ablations").add_argument
+    add("--baseline", choices=("random", "tpe", "independent"), help="this search, in place of evolution")
+    for name, mechanism in _MECHANISMS.items():
+        add(f"--{name}", action=BooleanOptionalAction, help=mechanism)

@@ -1,6 +1,6 @@
 """What designers are asked, and what they answer. LLM designers render a request; others read it as data."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from agentloop.events.jobs import Diagnostics, Metrics
 from agentloop.problem.facts import ProblemFacts
@@ -49,6 +49,12 @@ class Memory(Record):
     directive: str = ""
 
 
+class Trial(Record):
+    spec: AlgorithmSpec
+    score: float | None
+    """None if its training failed."""
+
+
 class Rejection(Record):
     reply: str
     reason: str
@@ -74,6 +80,8 @@ class DesignRequest(_Asking):
     parents: tuple[Member, ...]
     forbidden: tuple[str, ...]
     """Every fingerprint that is taken, oldest first."""
+    trials: tuple[Trial, ...] = ()
+    """Every training of the earlier generations. Only the `tpe` baseline is told them."""
 
 
 class ReflectionRequest(_Asking):
@@ -93,6 +101,20 @@ class Proposal(Record):
     """The expected fall in the score, as a fraction from 0 to 1."""
     novelty_claim: str
     rationale: str
+
+    @classmethod
+    def unclaimed(cls, spec: AlgorithmSpec) -> Self:
+        """A design that comes with no hypothesis."""
+        return cls(
+            spec=spec,
+            parents=(),
+            changed_fields=(),
+            preserved_strengths=(),
+            avoided_failures=(),
+            predicted_improvement=0,
+            novelty_claim="",
+            rationale=spec.metadata.rationale,
+        )
 
 
 class Reflection(Record):

@@ -10,6 +10,9 @@ from agentloop.spec.algorithm import AlgorithmSpec
 Agent = Literal["proposal", "mutation", "crossover", "reflection"]
 AGENTS: tuple[Agent, ...] = get_args(Agent)
 Objective = Literal["auto", "physics", "mse", "pareto"]
+Baseline = Literal["random", "tpe", "independent"]
+ABLATIONS = ("memory", "deduplication", "crossover", "elitism", "diversity")
+"""The settings that each switch off one mechanism of the search."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -44,6 +47,18 @@ class SearchSettings(Record):
     polish: bool = True
     start: tuple[AlgorithmSpec, ...] = ()
     """Designs that generation zero trains first. If they fill it, no designer is asked."""
+    denied: tuple[str, ...] = ()
+    """The components that no design may use, each as `slot.kind`."""
+    baseline: Baseline | None = None
+    """In place of evolution: proposals alone, each trained as it comes."""
+    memory: bool = True
+    """Designers are told the lessons and the directive."""
+    deduplication: bool = True
+    crossover: bool = True
+    elitism: bool = True
+    """The best designs always survive."""
+    diversity: bool = True
+    """Distance from other designs counts, in selection and in survival."""
 
 
 class Operations(Record):

@@ -17,20 +17,27 @@ def opening_slots(state: State, generation: int) -> tuple[Slot, ...]:
 
 
 def opening_counts(state: State, generation: int) -> dict[Operator, int]:
-    counts = policy.slot_counts(state.settings)
+    settings, counts = state.settings, policy.slot_counts(state.settings)
+    if settings.baseline:
+        return {"proposal": max(0, settings.trainings - (0 if generation else len(settings.start)))}
+    if generation > 0 and not settings.crossover:
+        return {"proposal": counts.proposals, "mutation": counts.mutations + counts.crossovers}
     if generation > 0:
         return {"proposal": counts.proposals, "mutation": counts.mutations, "crossover": counts.crossovers}
-    return {"proposal": counts.first_proposals} if asks_designers(state, generation) else {}
+    return {"proposal": counts.first_proposals} if len(settings.start) < settings.trainings else {}
 
 
-def asks_designers(state: State, generation: int) -> bool:
-    return generation > 0 or len(state.settings.start) < state.settings.trainings
+def can_refill(state: State) -> bool:
+    """A run that is nothing but its given designs asks no designer, even if one of them fails."""
+    settings = state.settings
+    only_given = settings.generations == 1 and len(settings.start) >= settings.trainings
+    return state.generation.refills < policy.REFILLS and not only_given
 
 
 def refill_slots(state: State) -> tuple[Slot, ...]:
     """One for each training. Proposals take part because a parent's near neighbours may be used up."""
     generation, trainings = state.generation, state.settings.trainings
-    mutations = trainings // 2 if generation.number else 0
+    mutations = trainings // 2 if generation.number and not state.settings.baseline else 0
     counts: dict[Operator, int] = {"proposal": trainings - mutations, "mutation": mutations}
     return _slots(state, generation.number, counts, Counter(slot.agent for slot in generation.slots))
 
@@ -38,8 +45,8 @@ def refill_slots(state: State) -> tuple[Slot, ...]:
 def _slots(
     state: State, generation: int, counts: dict[Operator, int], used: Counter[str]
 ) -> tuple[Slot, ...]:
-    if len(state.history.survivors) == 1:
-        counts = {**counts, "mutation": counts["mutation"] + counts.get("crossover", 0), "crossover": 0}
+    if len(state.history.survivors) == 1 and "crossover" in counts:
+        counts = {**counts, "mutation": counts["mutation"] + counts["crossover"], "crossover": 0}
     return tuple(
         Slot(agent=operator, index=index, parents=_parents(state, operator, generation, index))
         for operator, count in counts.items()

@@ -12,8 +12,11 @@ from agentloop.evolution import breeding, ending, policy
 from agentloop.evolution.judging import ReplyReader, judge, judge_given
 from agentloop.evolution.memory import generation_lessons
 from agentloop.evolution.ranking import rank, survivors
+from agentloop.evolution.restrictions import is_allowed
 from agentloop.evolution.selection import select
 from agentloop.evolution.state import Ask, State, Training
+from agentloop.spec.algorithm import Metadata
+from agentloop.spec.identity import fingerprint
 
 
 def decide(state: State, read: ReplyReader) -> Decision | None:
@@ -40,7 +43,7 @@ def decide(state: State, read: ReplyReader) -> Decision | None:
         return None if estimate.key in state.jobs else estimate
     if reason := ending.stop_reason(state):
         return events.SearchStopped(reason=reason)
-    if not generation.reflected:
+    if policy.reflects(state.settings) and not generation.reflected:
         return _call(state, Ask(events.Slot(agent="reflection", index=0)))
     return _next_generation(state)
 
@@ -57,10 +60,11 @@ def _call(state: State, ask: Ask) -> events.CallRequested:
 
 def _training(state: State, key: str, design: events.DesignAccepted) -> events.JobRequested:
     job = TrainJob(
-        spec=design.proposal.spec,
+        # Without its lineage, a design is the same job in whichever run it arises.
+        spec=design.proposal.spec.replace(metadata=Metadata()),
         budget=policy.training_budget(state.settings),
         # By fingerprint, so that `train` with the run's seed repeats any of its trainings.
-        seed=policy.seed_for(state.settings, "train", design.fingerprint),
+        seed=policy.seed_for(state.settings, "train", fingerprint(design.proposal.spec)),
         grid=state.settings.grid,
     )
     return events.JobRequested(key=key, fingerprint=design.fingerprint, job=job)
@@ -78,11 +82,7 @@ def _train(state: State) -> Decision | None:
         # Reserves go one at a time: how many failures are known at once is a matter of timing.
         picks = select(state, 1 if picked else wanted)
         return events.DesignsSelected(generation=generation.number, picks=picks)
-    if (
-        short > 0
-        and generation.refills < policy.REFILLS
-        and breeding.asks_designers(state, generation.number)
-    ):
+    if short > 0 and breeding.can_refill(state):
         return events.PoolRefilled(generation=generation.number, slots=breeding.refill_slots(state))
     if state.unanswered():
         return None
@@ -107,12 +107,14 @@ def _conditions(settings: SearchSettings) -> tuple[object, ...]:
 
 
 def _meaning(settings: SearchSettings) -> tuple[object, ...]:
-    return _conditions(settings), settings.objective, settings.max_residual
+    return _conditions(settings), settings.objective, settings.max_residual, settings.denied
 
 
 def _evaluate_again(state: State) -> Decision | None:
     """Rank the survivors under the new settings, after training them again if the budget has changed."""
-    kept = list(state.history.survivors.values())
+    kept = [survivor for survivor in state.history.survivors.values() if is_allowed(survivor, state.settings)]
+    if not kept:
+        return events.RunFailed(reason="Every survivor uses a component that is now denied.")
     if _conditions(state.settings) != _conditions(state.ranked_under):
         keys = {state.retraining_key(survivor): survivor.design for survivor in kept}
         for key, design in keys.items():

@@ -1,9 +1,10 @@
 """When the search stops, and what follows: the polish and the verdict."""
 
 from agentloop.events.jobs import Estimated, EstimateJob, PolishJob, Trained
-from agentloop.events.types import JobRequested, RunFinished, StopReason
+from agentloop.events.types import JobRequested, RunFinished, StopReason, SurvivorsRanked
 from agentloop.evolution import policy
 from agentloop.evolution.ranking import rank, score
+from agentloop.evolution.restrictions import is_allowed
 from agentloop.evolution.state import State, Training
 
 
@@ -47,8 +48,13 @@ def _on_plateau(state: State) -> bool:
     return (1 - policy.PLATEAU_GAIN) * old < new <= old
 
 
-def finish(state: State) -> JobRequested | RunFinished | None:
+def finish(state: State) -> SurvivorsRanked | JobRequested | RunFinished | None:
     settings, winner = state.settings, state.history.bests[-1]
+    if not settings.elitism:
+        # The best design may have died out. That it had no children is the handicap; it is still the answer.
+        best = rank([t for t in state.history.trainings if is_allowed(t, settings)], state)[0].fingerprint
+        if best != winner.fingerprint:
+            return SurvivorsRanked(survivors=tuple(dict.fromkeys((best, *state.history.survivors))))
     finalists = [winner]
     for variant, budget in enumerate(() if state.stopped == "tolerance" else policy.polish_budgets(settings)):
         key = state.generation.key("polish", variant)

@@ -38,17 +38,7 @@ def judge(
 
 def judge_given(state: State, index: int) -> DesignAccepted | ReplyRejected:
     """Admit one of the user's own designs, as a proposal that claims nothing."""
-    spec = state.settings.start[index]
-    proposal = Proposal(
-        spec=spec,
-        parents=(),
-        changed_fields=(),
-        preserved_strengths=(),
-        avoided_failures=(),
-        predicted_improvement=0,
-        novelty_claim="",
-        rationale=spec.metadata.rationale,
-    )
+    proposal = Proposal.unclaimed(state.settings.start[index])
     return _admit(state, state.generation.key("given", index), "proposal", (), proposal, ask_again=False)
 
 
@@ -59,7 +49,10 @@ def _admit(
     identity = fingerprint(proposal.spec)
     changed = changes(members[parents[0]].spec, proposal.spec) if parents else ()
     if reason := _duplicate(state, identity):
-        return ReplyRejected(key=key, reason=reason, ask_again=ask_again)
+        if state.settings.deduplication:
+            return ReplyRejected(key=key, reason=reason, ask_again=ask_again)
+        # A copy is a design of its own, so it needs a name of its own.
+        identity = f"{identity[:8]}{policy.seed_for(state.settings, 'copy', key):08x}"
     if operator == "mutation" and not 1 <= len(changed) <= policy.MOST_CHANGES:
         reason = (
             f"A mutation changes 1 to {policy.MOST_CHANGES} fields of its parent, and this one changes "

@@ -11,7 +11,7 @@ from agentloop.events.settings import SearchSettings, Slots
 from agentloop.spec import budget
 from agentloop.spec.catalogue import CATALOGUE
 
-REVISION = 1
+REVISION = 2
 """Raise it when a change of code alters a decision or a prompt: in this package, the cost model, the parsing
 of replies or the rendering. Replay then knows that old logs were decided otherwise."""
 
@@ -71,14 +71,19 @@ def slot_counts(settings: SearchSettings) -> Slots:
     )
 
 
+def reflects(settings: SearchSettings) -> bool:
+    return settings.memory and not settings.baseline
+
+
 def training_budget(settings: SearchSettings) -> budget.Budget:
     if settings.steps:
-        return budget.Budget(work=budget.STEPS_WORK_CEILING, steps=settings.steps)
-    return budget.Budget(work=budget.TRAINING_WORK * settings.effort)
+        return budget.Budget(work=budget.STEPS_WORK_CEILING, steps=settings.steps, denied=settings.denied)
+    return budget.Budget(work=budget.TRAINING_WORK * settings.effort, denied=settings.denied)
 
 
 def polish_budgets(settings: SearchSettings) -> tuple[budget.Budget, ...]:
     """One for each variant."""
     if settings.steps or not settings.polish:
         return ()
-    return (budget.Budget(work=budget.POLISH_WORK * settings.effort),) * budget.POLISH_VARIANTS
+    each = budget.Budget(work=budget.POLISH_WORK * settings.effort, denied=settings.denied)
+    return (each,) * budget.POLISH_VARIANTS

@@ -75,16 +75,16 @@ def survivors(trainings: Sequence[Training], state: State) -> tuple[str, ...]:
     """The elites, and then those that best balance rank against distance from the ones kept. Best first."""
     ranked = rank(trainings, state)
     size = min(state.settings.population, len(ranked))
-    elites = policy.ELITES
+    if not state.settings.elitism:
+        return _without_elites(ranked, size, state)
+    elites, diversity = policy.ELITES, policy.DIVERSITY * state.settings.diversity
     if state.objective == "pareto":
         elites = max(elites, len(pareto_front([t for t in ranked if within_residual(t, state)])))
     specs = [training.design.proposal.spec for training in ranked]
     nearest = dict.fromkeys(range(len(ranked)), 1.0)
 
     def merit(place: int) -> float:
-        return round(
-            (1 - policy.DIVERSITY) * (1 - place / len(ranked)) + policy.DIVERSITY * nearest[place], 9
-        )
+        return round((1 - diversity) * (1 - place / len(ranked)) + diversity * nearest[place], 9)
 
     for count in range(size):
         kept = count if count < elites else max(nearest, key=merit)
@@ -95,3 +95,19 @@ def survivors(trainings: Sequence[Training], state: State) -> tuple[str, ...]:
             if place >= elites:
                 nearest[place] = nearest_distance(specs[place], (specs[kept],), nearest[place])
     return tuple(training.fingerprint for place, training in enumerate(ranked) if place not in nearest)
+
+
+def _without_elites(ranked: list[Training], size: int, state: State) -> tuple[str, ...]:
+    """No rank protects an older design: the children stay, then the most distant, then the youngest."""
+    kept = {t.key: t for t in ranked if t.design.generation == state.generation.number}
+
+    def merit(training: Training) -> tuple[float, int, str]:
+        apart = nearest_distance(
+            training.design.proposal.spec, (t.design.proposal.spec for t in kept.values())
+        )
+        return round(apart, 9) * state.settings.diversity, training.design.generation, training.fingerprint
+
+    while len(kept) < size:
+        chosen = max((training for training in ranked if training.key not in kept), key=merit)
+        kept[chosen.key] = chosen
+    return tuple(training.fingerprint for training in ranked if training.key in kept)[:size]

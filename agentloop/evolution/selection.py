@@ -8,12 +8,13 @@ from agentloop.evolution.state import State
 from agentloop.spec.identity import nearest_distance
 
 
-def q_score(design: DesignAccepted, picked: Iterable[DesignAccepted]) -> float:
+def q_score(design: DesignAccepted, picked: Iterable[DesignAccepted], diversity: bool = True) -> float:
     """The paper's equation 4. Each of its five terms lies between 0 and 1."""
     proposal = design.proposal
+    others = (other.proposal.spec for other in picked)
     terms = {
         "improvement": min(1.0, max(0.0, proposal.predicted_improvement)),
-        "novelty": nearest_distance(proposal.spec, (other.proposal.spec for other in picked), design.novelty),
+        "novelty": nearest_distance(proposal.spec, others, design.novelty) if diversity else 0.0,
         "targeted": min(1.0, policy.MOST_CHANGES / len(design.changes)) if design.changes else 0.0,
         "evidence": (any(proposal.preserved_strengths) + any(proposal.avoided_failures)) / 2,
         "rationale": bool(proposal.rationale.strip()),
@@ -27,7 +28,8 @@ def select(state: State, count: int) -> tuple[Pick, ...]:
     picked = [pool[fingerprint] for fingerprint in state.generation.picks]
     picks: list[Pick] = []
     for _ in range(min(count, len(pool) - len(picked))):
-        scores = {design.fingerprint: q_score(design, picked) for design in _bucket(state, picked)}
+        bucket = _bucket(state, picked)
+        scores = {design.fingerprint: q_score(design, picked, state.settings.diversity) for design in bucket}
         best = max(scores, key=scores.__getitem__)
         picked.append(pool[best])
         picks.append(Pick(fingerprint=best, q=scores[best]))
@@ -39,6 +41,8 @@ def _bucket(state: State, picked: list[DesignAccepted]) -> list[DesignAccepted]:
     generation = state.generation
     taken = {design.fingerprint for design in picked}
     left = [design for fingerprint, design in generation.pool.items() if fingerprint not in taken]
+    if state.settings.baseline:
+        return left[:1]
     if generation.number == 0:
         return [design for design in left if design.key.startswith(generation.key("given"))] or left
     # The cycle runs on through the generations, so that small ones also reach every operator.

@@ -79,6 +79,8 @@ class History(NamedTuple):
     """The few of them with the best physics, which needs no reference. Best first."""
     setbacks: tuple[Lesson, ...] = ()
     """The designs that were refused, or whose training failed."""
+    failed: tuple[DesignAccepted, ...] = ()
+    """Those of them whose training failed."""
     taken: Mapping[str, int] = {}
     """The generation of each fingerprint that was trained or refused."""
     forbidden: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from agentloop.events import types as events
 from agentloop.events.design import Lesson, Member, Memory, Rejection
-from agentloop.events.jobs import Trained
+from agentloop.events.jobs import JobFailed, Trained
 from agentloop.evolution.memory import remember
 from agentloop.evolution.ranking import most_trusted, score
 from agentloop.evolution.requests import request_for
@@ -156,6 +156,7 @@ def _generation_closed(state: State, event: events.GenerationClosed) -> State:
         trainings=old.trainings + tuple(children),
         trusted=most_trusted((*old.trusted, *children)),
         setbacks=old.setbacks + tuple(lesson for lesson in event.lessons if lesson.failure is not None),
+        failed=old.failed + tuple(design for _, design, got in state.picked() if isinstance(got, JobFailed)),
         taken={**old.taken, **tried},
         forbidden=old.forbidden + tuple(tried),
     )
@@ -175,7 +176,7 @@ def _survivors_ranked(state: State, event: events.SurvivorsRanked) -> State:
     history = state.history._replace(
         trainings=trainings, trusted=most_trusted(trainings), members={}, bests=(), memory=Memory()
     )
-    state = _with_survivors(state, history, event.survivors, retrained, ())
+    state = _with_survivors(state, history, event.survivors, list(trainings), ())
     return state._replace(generation=state.generation._replace(lessons=(), reflected=True))
 
 

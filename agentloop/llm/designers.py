@@ -3,13 +3,17 @@
 from agentloop.errors import InputError
 from agentloop.llm.designer import Designer
 from agentloop.llm.providers import PROVIDERS
-from agentloop.llm.settings import DesignerSettings
+from agentloop.llm.settings import SAMPLERS, DesignerSettings
 
 __all__ = ["DesignerSettings", "has_price", "open_designer"]
 
 
 def open_designer(settings: DesignerSettings) -> Designer:
     """Raise `InputError` for settings that cannot work. Nothing is sent until the first `answer`."""
+    if settings.llm in SAMPLERS:
+        from agentloop.llm.baselines import open_sampler
+
+        return open_sampler(settings.llm)
     if settings.llm == "builtin":
         if settings.base_url is not None:
             raise InputError("--base-url needs --llm provider:model: builtin calls no server.")
@@ -32,7 +36,7 @@ def open_designer(settings: DesignerSettings) -> Designer:
 
 def has_price(settings: DesignerSettings) -> bool:
     """Whether the cost of this designer's calls is known, so that a cap on it can be kept."""
-    if settings.llm == "builtin":
+    if settings.llm in ("builtin", *SAMPLERS):
         return True
 
     from agentloop.llm.endpoint import split_llm

@@ -9,12 +9,15 @@ from agentloop.errors import InputError
 from agentloop.llm.providers import CapField, OutputMode
 from agentloop.record import Record
 
+SAMPLERS = ("random", "tpe")
+"""The baselines that are designers of their own."""
+
 
 class DesignerSettings(Record):
     """Whatever is None takes the provider's default, or is not sent."""
 
     llm: str = "builtin"
-    """`builtin`, or `provider:model`."""
+    """`builtin`, `provider:model`, or one of `SAMPLERS`, which only `baseline` chooses."""
     base_url: str | None = None
     max_output_tokens: int | None = Field(default=None, gt=0)
     """For one reply, with its thinking."""

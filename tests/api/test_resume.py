@@ -10,6 +10,7 @@ from agentloop.errors import InputError
 from agentloop.events.jobs import JobFailed, TrainJob
 from agentloop.events.types import CallAnswered, JobFinished, SurvivorsRanked
 from agentloop.spec.budget import TRAINING_WORK
+from agentloop.spec.identity import fingerprint
 from tests.stand_ins import WORST, Stage, entries_of, erratic, events_of, run_job, trained, write_log
 
 SMALL = {"generations": 2, "trainings": 2}
@@ -101,8 +102,8 @@ def test_a_fork_with_another_seed_shares_only_the_past(whole, run):
 def test_a_fork_with_another_budget_trains_its_survivors_again(whole, run):
     stage, old = Stage(), api.show(whole)
     new = api.fork(whole, 0, out=run, backends=stage.backends, effort=10).summary
-    assert {job.spec.model_dump_json() for job in stage.jobs[:2]} == {
-        training.spec.model_dump_json() for training in old.generations[0].trainings
+    assert {fingerprint(job.spec) for job in stage.jobs[:2]} == {
+        training.fingerprint for training in old.generations[0].trainings
     }
     assert {job.budget.work for job in stage.jobs if isinstance(job, TrainJob)} == {10 * TRAINING_WORK}
     scores = sorted(training.score / 10 for training in old.generations[0].trainings)

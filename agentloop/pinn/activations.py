@@ -1,55 +1,59 @@
-"""Each activation with its derivatives of any order."""
+"""Each activation as a SymPy expression, from which its derivatives of any order follow."""
 
-import math
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 
+import sympy
 import torch
-from numpy.polynomial import Polynomial
 from torch import Tensor
 
-from agentloop.pinn.jets import Slopes
+from agentloop.pinn.program import Program
+
+Z = sympy.Symbol("z", real=True)
+
+
+@dataclass(frozen=True)
+class Activation:
+    expression: sympy.Expr
+    """Of `Z`."""
+
+    def slope(self, order: int, at: sympy.Symbol = Z) -> sympy.Expr:
+        return _derivative(self.expression, order).xreplace({Z: at})
+
+    def __call__(self, z: Tensor, order: int) -> list[Tensor]:
+        """The function and its derivatives up to that order."""
+        return _slopes(self, order).bind({}, z)({Z: z})
+
+
+@lru_cache(maxsize=256)
+def _derivative(expression: sympy.Expr, order: int) -> sympy.Expr:
+    return expression.diff(Z, order)
 
 
 @cache
-def _sigmoid_factor(order: int) -> tuple[float, ...]:
-    """The coefficients of p in tanh^(order) = (1 - t^2) p(t), where t = tanh."""
-    if order == 1:
-        return (1.0,)
-    return tuple(map(float, (Polynomial(_sigmoid_factor(order - 1)) * Polynomial([1, 0, -1])).deriv().coef))
+def _slopes(function: Activation, order: int) -> Program:
+    return Program([function.slope(k) for k in range(order + 1)])
 
 
-def _tanh(z: Tensor, order: int) -> list[Tensor]:
-    # Twice as fast as torch.tanh on a CPU, and as accurate in absolute terms.
-    t = torch.sigmoid(2 * z).mul_(2).sub_(1)
-    slopes = [t]
-    if order:
-        square = t * t
-        slopes.append(1 - square)
-    for k in range(2, order + 1):
-        # p is even or odd, so Horner's rule runs in t^2.
-        highest, *lower = _sigmoid_factor(k)[::-2]
-        factor: Tensor | float = highest
-        for coefficient in lower:
-            factor = factor * square + coefficient
-        slopes.append((slopes[1] if k % 2 else slopes[1] * t) * factor)
-    return slopes
+ACTIVATIONS = {
+    "tanh": Activation(sympy.tanh(Z)),
+    "sin": Activation(sympy.sin(Z)),
+    # Unlike a quotient of exponentials, this has derivatives that never overflow.
+    "swish": Activation(Z * (1 + sympy.tanh(Z / 2)) / 2),
+    "gelu": Activation(Z * (1 + sympy.erf(Z / sympy.sqrt(2))) / 2),
+}
 
 
-def _sin(z: Tensor, order: int) -> list[Tensor]:
-    slopes = [torch.sin(z), torch.cos(z)] if order else [torch.sin(z)]
-    for _ in range(2, order + 1):
-        slopes.append(-slopes[-2])
-    return slopes
-
-
-def _gated(z: Tensor, gate: list[Tensor]) -> list[Tensor]:
-    """The derivatives of z * gate(z)."""
-    return [z * gate[0], *(z * gate[k] + k * gate[k - 1] for k in range(1, len(gate)))]
-
-
-def _swish(z: Tensor, order: int) -> list[Tensor]:
-    t, *slopes = _tanh(z / 2, order)
-    return _gated(z, [(1 + t) / 2, *(slope / 2 ** (k + 2) for k, slope in enumerate(slopes))])
+def add_activation(name: str, expression: sympy.Expr) -> None:
+    """Raises ValueError unless `expression` has one symbol, and only functions that the runtime knows."""
+    if len(expression.free_symbols) != 1:
+        raise ValueError(f"an activation has exactly one variable, and {expression} does not")
+    function = Activation(expression.xreplace(dict.fromkeys(expression.free_symbols, Z)))
+    try:
+        _slopes(function, 2)
+    except KeyError as error:
+        raise ValueError(f"an activation cannot use {error.args[0].__name__}") from None
+    ACTIVATIONS[name] = function
 
 
 def bell(z: Tensor, order: int) -> list[Tensor]:
@@ -59,11 +63,3 @@ def bell(z: Tensor, order: int) -> list[Tensor]:
     for k in range(order):
         slopes.append(-z * slopes[k] - k * slopes[k - 1])
     return slopes
-
-
-def _gelu(z: Tensor, order: int) -> list[Tensor]:
-    density = [slope / math.sqrt(2 * math.pi) for slope in bell(z, order - 1)[:order]]
-    return _gated(z, [torch.special.ndtr(z), *density])
-
-
-ACTIVATIONS: dict[str, Slopes] = {"tanh": _tanh, "sin": _sin, "swish": _swish, "gelu": _gelu}

@@ -9,17 +9,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Self
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple, Self
 
 import sympy
 import torch
 from sympy.utilities.iterables import multiset_partitions
 from torch import Tensor
 
+from agentloop.pinn.activations import Activation
+from agentloop.pinn.formula import Formula, Operand
+
 Orders = tuple[int, ...]
-Slopes = Callable[[Tensor, int], list[Tensor]]
-"""Gives a pointwise function and its derivatives, up to an order."""
 
 
 def below(orders: Orders) -> Iterator[Orders]:
@@ -61,18 +62,25 @@ class Channels:
         return torch.stack(channels)
 
 
-def product_rule(channels: Channels, factor: Callable[[Orders], Tensor]) -> Tensor:
-    """M, of shape (channels, channels, ...), with jet(factor * f)[i] = sum_j M[i, j] jet(f)[j]."""
-    value = factor(channels.partials[0])
-    matrix = value.new_zeros(len(channels), len(channels), *value.shape)
+def _leibniz(channels: Channels) -> Iterator[tuple[int, int, Orders, float]]:
+    """The terms of jet(f * g)[i] that differentiate f: i, the channel of g, the orders of f, the factor."""
     for row, weighted in enumerate(channels.sums):
-        matrix[row, row] = value
         for orders, weight in weighted:
             for lower in below(orders):
                 if lower != orders:
                     rest = tuple(order - part for order, part in zip(orders, lower, strict=True))
                     ways = math.prod(map(math.comb, orders, lower))
-                    matrix[row, channels.partials.index(lower)] += weight * ways * factor(rest)
+                    yield row, channels.partials.index(lower), rest, weight * ways
+
+
+def product_rule(channels: Channels, factor: Callable[[Orders], Tensor]) -> Tensor:
+    """M, of shape (channels, channels, ...), with jet(factor * f)[i] = sum_j M[i, j] jet(f)[j]."""
+    value = factor(channels.partials[0])
+    matrix = value.new_zeros(len(channels), len(channels), *value.shape)
+    for row in range(len(channels)):
+        matrix[row, row] = value
+    for row, column, orders, weight in _leibniz(channels):
+        matrix[row, column] += weight * factor(orders)
     return matrix
 
 
@@ -86,47 +94,82 @@ def _splittings(orders: Orders) -> Counter[tuple[Orders, ...]]:
     )
 
 
+class Operation(NamedTuple):
+    """A pointwise function of jets and trained numbers."""
+
+    push: Formula
+    pull: Formula
+    """Takes the result's adjoint after the operands, and gives theirs: for a number, its terms."""
+
+
+def _operation(
+    operands: Sequence[Operand], result: Sequence[sympy.Expr], slopes: dict[sympy.Symbol, sympy.Expr]
+) -> Operation:
+    """`slopes` are the successive derivatives of one function, at the value of the first operand."""
+    adjoints = sympy.symbols(f"g:{len(result)}")
+    paired = sympy.Add(*(g * y for g, y in zip(adjoints, result, strict=True)))
+    pulled = [[paired.diff(symbol) for symbol in sympy.flatten([operand])] for operand in operands]
+    pulled[0][0] += sum(paired.diff(slope) * after for slope, after in itertools.pairwise(slopes))
+    return Operation(Formula(operands, [result], slopes), Formula([*operands, adjoints], pulled, slopes))
+
+
 class ChainRule:
-    """The jet of f(z) from the jet of z, as straight-line code for one set of channels."""
+    """The operations between the linear layers of a network, for one set of channels."""
 
     def __init__(self, channels: Channels) -> None:
-        self.order = max(sum(orders) for weighted in channels.sums for orders, _ in weighted)
-        self._weights = [weight for _, weight in channels.combined]
-        slopes = sympy.symbols(f"s:{self.order + 2}")
-        inner = sympy.symbols(f"z:{len(channels)}")
-        adjoints = sympy.symbols(f"g:{len(channels)}")
-        weights = sympy.symbols(f"w:{len(self._weights)}")
+        self._channels = channels
+        self._x, self._y, self._z = (sympy.symbols(f"{name}:{len(channels)}", real=True) for name in "xyz")
+        self._number = sympy.Symbol("a")
+        self.activation = lru_cache(maxsize=32)(self._activation)
+        self.scaling = lru_cache(maxsize=32)(self._scaling)
 
-        def nonlinear(orders: Orders) -> sympy.Expr:
-            return sum(
-                ways * slopes[len(parts)] * math.prod(inner[channels.partials.index(part)] for part in parts)
-                for parts, ways in _splittings(orders).items()
-            )
+    def _activation(self, function: Activation) -> Operation:
+        """function(z)"""
+        channels, z = self._channels, self._z
+        order = max(sum(orders) for weighted in channels.sums for orders, _ in weighted)
+        slopes = sympy.symbols(f"s:{order + 2}")
+        result = [slopes[0]]
+        for channel, weighted in zip(z[1:], channels.sums[1:], strict=True):
+            terms = [channel] + [sympy.S.Zero] * order
+            for orders, weight in weighted:
+                for parts, ways in _splittings(orders).items():
+                    factors = (z[channels.partials.index(part)] for part in parts)
+                    terms[len(parts) - 1] += _plain(weight * ways) * math.prod(factors)
+            result.append(sum(slope * term for slope, term in zip(slopes[1:], terms, strict=True)))
+        return _operation([z], result, {slope: function.slope(k, z[0]) for k, slope in enumerate(slopes)})
 
-        extra = [nonlinear(orders) for orders in channels.partials[1:]]
-        if channels.combined:
-            extra.append(sum(w * nonlinear(o) for w, (o, _) in zip(weights, channels.combined, strict=True)))
-        outer = [slopes[0], *(slopes[1] * z + rest for z, rest in zip(inner[1:], extra, strict=True))]
-        paired = sympy.Add(*(g * y for g, y in zip(adjoints, outer, strict=True)))
-        pulled = [sum(paired.diff(s) * after for s, after in itertools.pairwise(slopes))]
-        pulled += [paired.diff(z) for z in inner[1:]]
-        self._push = _code([slopes[:-1], inner, weights], outer, slopes)
-        self._pull = _code([slopes, inner, weights, adjoints], pulled, slopes)
+    def _scaling(self, pace: float) -> Operation:
+        """(1 + pace * a) * z"""
+        return _operation([self._z, self._number], [(1 + pace * self._number) * z for z in self._z], {})
 
-    def push(self, slopes: Sequence[Tensor], inner: Tensor) -> Tensor:
-        return torch.stack(self._push(slopes[: self.order + 1], inner.unbind(), self._weights))
+    @cached_property
+    def addition(self) -> Operation:
+        """x + y"""
+        return _operation([self._x, self._y], [x + y for x, y in zip(self._x, self._y, strict=True)], {})
 
-    def pull(self, slopes: Sequence[Tensor], inner: Tensor, adjoint: Tensor) -> Tensor:
-        """The adjoint of `inner`. It takes one more slope than `push` does."""
-        return torch.stack(self._pull(slopes, inner.unbind(), self._weights, adjoint.unbind()))
+    @cached_property
+    def blend(self) -> Operation:
+        """a * x + (1 - a) * y"""
+        result = [y + self._number * (x - y) for x, y in zip(self._x, self._y, strict=True)]
+        return _operation([self._x, self._y, self._number], result, {})
+
+    @cached_property
+    def gate(self) -> Operation:
+        """z * x + (1 - z) * y"""
+        z, partials = self._z, self._channels.partials
+        gaps = [x - y for x, y in zip(self._x, self._y, strict=True)]
+        result = [y + z[0] * gap for y, gap in zip(self._y, gaps, strict=True)]
+        for row, column, orders, weight in _leibniz(self._channels):
+            if column:
+                result[row] += sympy.Mul(_plain(weight), z[partials.index(orders)], gaps[column])
+        for row in range(1, len(z)):
+            result[row] += z[row] * gaps[0]
+        return _operation([z, self._x, self._y], result, {})
 
 
-def _code(
-    arguments: list[Sequence[sympy.Symbol]], results: list[sympy.Expr], slopes: Sequence[sympy.Symbol]
-) -> Callable[..., list[Tensor]]:
-    collected = [sympy.collect(sympy.expand(result), slopes) for result in results]
-    function: Callable[..., list[Tensor]] = sympy.lambdify(arguments, collected, modules=[{}], cse=True)
-    return function
+def _plain(weight: float) -> float:
+    """SymPy drops a factor of 1, and keeps one of 1.0."""
+    return int(weight) if weight == int(weight) else weight
 
 
 chain_rule = cache(ChainRule)

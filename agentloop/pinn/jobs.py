@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 
@@ -36,6 +37,7 @@ from agentloop.problem.source import TaskSource
 from agentloop.problem.task import Task, load
 from agentloop.spec.cost import RefusedDesignError, plan
 
+_REPORT_SECONDS = 0.1
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -51,6 +53,19 @@ def resolve_device(name: str) -> str:
     if ("cuda:0" if name == "cuda" else name) not in present:
         raise InputError(f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}.")
     return name
+
+
+def _throttled(progress: Callable[[float], None]) -> Callable[[float], None]:
+    """A report can cost as much as a small step."""
+    due = -math.inf
+
+    def report(fraction: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due or fraction == 1:
+            due = now + _REPORT_SECONDS
+            progress(fraction)
+
+    return report
 
 
 def run_job(
@@ -79,7 +94,7 @@ def run_job(
             else:
                 plan(job.spec, task.facts, job.budget)
                 model = Model.draw(task.problem, task.facts, job.spec, rng, device)
-            return _train(task, model, job, rng, progress or (lambda _: None))
+            return _train(task, model, job, rng, _throttled(progress or (lambda _: None)))
     except (RefusedDesignError, DivergedError, LinAlgError) as error:
         return JobFailed(reason=str(error)), None
     except (MemoryError, torch.OutOfMemoryError):

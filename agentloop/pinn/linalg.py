@@ -5,18 +5,6 @@ import torch
 from scipy.linalg import blas, lapack
 from torch import Tensor
 
-_ONEDNN_FROM = 2_000_000
-"""Multiplications. Below this, oneDNN's set-up costs more than its faster product saves."""
-
-
-def dense(jet: Tensor, matrix: Tensor) -> Tensor:
-    """jet @ matrix.T, over the last axis."""
-    large = jet.numel() * len(matrix) >= _ONEDNN_FROM
-    if large and jet.dtype == torch.float32 and jet.is_cpu and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(jet, matrix, None, "none", [], "")
-        return product
-    return jet @ matrix.T
-
 
 def gram(matrix: Tensor) -> Tensor:
     """matrix.T @ matrix. Only the upper triangle is sure to be filled: that halves the work."""

@@ -1,16 +1,15 @@
 """A model's fields and their derivatives at fixed points, and the way back to its parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agentloop.pinn.body import Tape
 from agentloop.pinn.inputs import input_source
 from agentloop.pinn.jets import Channels, chain_rule, product_rule
 from agentloop.pinn.model import Model
-from agentloop.pinn.products import AxisInputs
+from agentloop.pinn.passes import Passes, passes
 from agentloop.problem.model import Array, Indices
 
 
@@ -19,8 +18,7 @@ class _Piece:
     window: int
     material: int
     rows: Tensor | slice
-    inputs: Tensor | AxisInputs
-    tape: Tape = field(default_factory=list)
+    passes: Passes
 
 
 class Probe:
@@ -28,7 +26,7 @@ class Probe:
         self, model: Model, channels: Channels, coordinates: Array, material: Indices, window: int | None
     ) -> None:
         """Without a `window`, each point belongs to the one that holds its time."""
-        self._model, self._rule = model, chain_rule(channels)
+        self._model, rule = model, chain_rule(channels)
         self._shape = len(channels), len(coordinates), len(model.problem.fields)
         self._columns = model.network_columns()
         like = model.parameters
@@ -41,7 +39,8 @@ class Probe:
         for piece in (present := np.unique(pieces)):
             rows = slice(None) if len(present) == 1 else torch.from_numpy(np.flatnonzero(pieces == piece))
             place = divmod(int(piece), len(model.networks))
-            self._pieces.append(_Piece(*place, rows, inputs(*place, rows)))
+            body = model.networks[place[1]]
+            self._pieces.append(_Piece(*place, rows, passes(body, inputs(*place, rows), rule)))
         self._exact: tuple[Tensor, Tensor] | None = None
         if model.constraint:
             lift, factor = model.constraint.derivatives(points)
@@ -52,12 +51,13 @@ class Probe:
 
     def evaluate(self, record: bool) -> Tensor:
         """Shape (channels, points, fields). `record` keeps what the way back needs."""
-        jet = self._model.parameters.new_empty(self._shape)
-        for piece in self._pieces:
-            piece.tape = []
-            jet[:, piece.rows] = self._model.networks[piece.material].forward(
-                self._parameters(piece), piece.inputs, self._rule, piece.tape if record else None
-            )
+        parts = [piece.passes.forward(self._parameters(piece), record) for piece in self._pieces]
+        if len(parts) == 1:
+            jet = parts[0]
+        else:
+            jet = self._model.parameters.new_empty(self._shape)
+            for piece, part in zip(self._pieces, parts, strict=True):
+                jet[:, piece.rows] = part
         return jet if self._exact is None else (self._exact[1] * jet).sum(1).add_(self._exact[0])
 
     def _network_seed(self, seed: Tensor) -> Tensor:
@@ -67,12 +67,8 @@ class Probe:
         """Add the gradient of sum(seed * jet) to `out`."""
         seed = self._network_seed(seed)
         for piece in self._pieces:
-            self._model.networks[piece.material].add_gradient(
-                self._parameters(piece),
-                piece.tape,
-                self._rule,
-                seed[:, piece.rows],
-                out[self._columns[piece.material]],
+            piece.passes.backward(
+                self._parameters(piece), seed[:, piece.rows], out[self._columns[piece.material]]
             )
 
     def write_jacobian(self, seed: Tensor, out: Tensor, last_layer: bool) -> None:
@@ -81,8 +77,6 @@ class Probe:
         columns = self._model.network_columns(last_layer)
         for piece in self._pieces:
             block = out[piece.rows, columns[piece.material]]
-            self._model.networks[piece.material].write_jacobian(
-                self._parameters(piece), piece.tape, self._rule, seed[:, piece.rows], block
-            )
+            piece.passes.backward(self._parameters(piece), seed[:, piece.rows], block)
             if isinstance(piece.rows, Tensor):  # Indexing made a copy.
                 out[piece.rows, columns[piece.material]] = block

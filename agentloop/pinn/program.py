@@ -29,6 +29,11 @@ def _through_numpy(function: Callable[..., object], *arguments: Tensor) -> Tenso
     return torch.as_tensor(np.asarray(values)).to(arguments[0])
 
 
+def _power(exponent: float, base: Tensor) -> Tensor:
+    """Many times faster than with the exponent as a tensor."""
+    return base**exponent
+
+
 _SAME_NAME = "sin cos tan sinh cosh tanh asin acos atan atan2 exp log sign erf erfc"
 _OPERATIONS: dict[type, Operation] = {
     **{getattr(sympy, name): getattr(torch, name) for name in _SAME_NAME.split()},
@@ -59,7 +64,11 @@ _OPERATIONS: dict[type, Operation] = {
 
 
 class Program:
-    def __init__(self, expressions: Sequence[sympy.Expr]) -> None:
+    def __init__(
+        self, expressions: Sequence[sympy.Expr], definitions: Mapping[sympy.Symbol, sympy.Expr] | None = None
+    ) -> None:
+        """`definitions` name parts of the expressions."""
+        self._definitions = definitions or {}
         self._slots: dict[sympy.Basic, int] = {}
         self._symbols: dict[sympy.Symbol, int] = {}
         self._constants: dict[int, Tensor] = {}
@@ -67,6 +76,8 @@ class Program:
         self._results = [self._slot(sympy.sympify(expression, strict=True)) for expression in expressions]
 
     def _slot(self, node: sympy.Basic) -> int:
+        if node in self._definitions:
+            return self._slot(self._definitions[node])
         if node in self._slots:
             return self._slots[node]
         slot = self._slots[node] = len(self._slots)
@@ -78,6 +89,8 @@ class Program:
             self._constants[slot] = torch.tensor(
                 float(node) if node.is_real else torch.nan, dtype=torch.float64
             )
+        elif node.is_Pow and (node.exp.is_Rational or node.exp.is_Float):
+            self._steps.append((slot, partial(_power, float(node.exp)), [self._slot(node.base)]))
         else:
             parts = [part for pair in node.args for part in pair] if node.is_Piecewise else node.args
             tabulated = getattr(node, "_imp_", None)

@@ -8,6 +8,7 @@ import torch
 from agentloop.pinn.activations import ACTIVATIONS
 from agentloop.pinn.jets import Channels, chain_rule
 from agentloop.pinn.network import Network
+from agentloop.pinn.passes import Passes, passes
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.probe import Probe
 from agentloop.pinn.program import Program
@@ -43,14 +44,53 @@ def test_every_declared_activation_has_an_oracle():
     assert set(PLAIN) == set(ACTIVATIONS) == set(CATALOGUE["activation"])
 
 
+def plain_network(kind, function, pace, parameters, x):
+    """Depth 2, width 4 and two outputs, as in the papers. It reads the parameters in order."""
+    numbers = iter(parameters)
+
+    def take(*shape):
+        return torch.stack([next(numbers) for _ in range(np.prod(shape))]).view(shape)
+
+    def affine(x, width):
+        return x @ take(width, x.shape[1]).T + take(width)
+
+    def hidden(x):
+        z = affine(x, 4)
+        return function((1 + pace * take(1)) * z if pace else z)
+
+    def gated(x):
+        z = hidden(x)
+        return z * u + (1 - z) * v
+
+    if kind in ("modified_mlp", "piratenet"):
+        u, v = hidden(x), hidden(x)
+    x = gated(gated(x)) if kind == "modified_mlp" else hidden(x)
+    if kind in ("mlp", "resmlp"):
+        x = hidden(x) + (x if kind == "resmlp" else 0)
+    for _ in range(2 if kind == "piratenet" else 0):
+        h, alpha = hidden(gated(gated(x))), take(1)
+        x = alpha * h + (1 - alpha) * x
+    y = affine(x, 2)
+    assert next(numbers, None) is None
+    return y
+
+
 @pytest.mark.parametrize("channels", CHANNELS)
-@pytest.mark.parametrize("activation", PLAIN)
-@pytest.mark.parametrize(("kind", "bounded"), [("mlp", False), ("resmlp", True)])
-def test_jets_and_their_adjoint_match_nested_autograd(kind, bounded, activation, channels):
+@pytest.mark.parametrize(
+    ("kind", "activation", "pace", "bounded"),
+    [
+        ("mlp", "tanh", 0, False),
+        ("mlp", "gelu", 3, False),
+        ("resmlp", "swish", 0, True),
+        ("modified_mlp", "sin", 0, False),
+        ("piratenet", "tanh", 0.5, True),
+    ],
+)
+def test_jets_and_their_adjoint_match_nested_autograd(kind, activation, pace, bounded, channels):
     spec = AlgorithmSpec.model_validate(
         {
-            "network": component(kind, depth=3, width=4),
-            "activation": activation,
+            "network": component(kind, depth=2, width=4),
+            "activation": component(activation, adaptive=pace),
             "output_transform": component("bounded", limit=1.5) if bounded else component("linear", gain=2),
         }
     )
@@ -61,11 +101,7 @@ def test_jets_and_their_adjoint_match_nested_autograd(kind, bounded, activation,
     seed = torch.randn(len(channels), 3, 2, dtype=torch.float64, generator=generator)
 
     def plain(x):
-        *hidden, last = network.layers
-        for index, layer in enumerate(hidden):
-            y = PLAIN[activation](x @ layer.matrix(parameters).T + parameters[layer.biases])
-            x = x + y if kind == "resmlp" and index else y
-        y = x @ last.matrix(parameters).T + parameters[last.biases]
+        y = plain_network(kind, PLAIN[activation], pace, parameters, x)
         return 1.5 * torch.tanh(y / 1.5) if bounded else 2 * y
 
     expected = torch.stack([sum(w * nested(plain, points, o) for o, w in sums) for sums in channels.sums])
@@ -80,13 +116,17 @@ def test_jets_and_their_adjoint_match_nested_autograd(kind, bounded, activation,
             else torch.tensor(orders).double().expand(3, 2) * (sum(orders) == 1)
         )
 
-    tape, flat, rule = [], parameters.detach(), chain_rule(channels)
-    torch.testing.assert_close(network.forward(flat, channels.stack(identity), rule, tape), expected)
-    jacobian, gradient = flat.new_empty(3, network.size), torch.zeros_like(flat)
-    network.write_jacobian(flat, tape, rule, seed, jacobian)
-    network.add_gradient(flat, tape, rule, seed, gradient)
-    torch.testing.assert_close(jacobian, torch.stack(rows))
-    torch.testing.assert_close(gradient, torch.stack(rows).sum(0))
+    flat = parameters.detach()
+    for way in (Passes, passes):
+        through = way(network, channels.stack(identity), chain_rule(channels))
+        for record in (False, True):
+            torch.testing.assert_close(through.forward(flat, record), expected, rtol=1e-11, atol=1e-11)
+        jacobian, gradient = flat.new_empty(3, network.size), torch.zeros_like(flat)
+        through.backward(flat, seed, jacobian)
+        through.backward(flat, seed, gradient)
+        torch.testing.assert_close(jacobian, torch.stack(rows))
+        torch.testing.assert_close(gradient, torch.stack(rows).sum(0))
+    assert type(through) is not Passes
 
 
 @pytest.mark.parametrize("features", CATALOGUE["features"])

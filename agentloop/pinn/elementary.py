@@ -1,0 +1,103 @@
+"""SymPy expressions as vector instructions. LLVM has no vector exp or sin of its own."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+import sympy
+
+from agentloop.pinn.assembly import Assembly, Value
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    *lower, highest = coefficients
+    return reduce(lambda total, c: total * x + c, reversed(lower), x.code.constant(highest))
+
+
+def _digits(x: Value) -> int:
+    return int(np.finfo(f"f{x.code.itemsize}").nmant)
+
+
+def _reduced(x: Value, period: sympy.Expr) -> tuple[Value, Value]:
+    """The rest and the n in x = n * period + rest (Cody and Waite, 1980). Only the low bits hold n."""
+    shift = 1.5 * 2 ** _digits(x)
+    shifted = x * (1 / float(period)) + shift
+    whole, left = shifted - shift, period.evalf(50)
+    # The first parts are so short that their products with n are exact.
+    for bits in (_digits(x) // 3, 2 * _digits(x) // 3, 120):
+        part = round(float(left) * 2**bits) / 2**bits
+        x, left = x - whole * part, left - sympy.Rational(part)
+    return x, shifted.recast()
+
+
+def _exp(x: Value) -> Value:
+    """It stops short of overflow, and of the subnormal range, where arithmetic is very slow."""
+    limits = np.finfo(f"f{x.code.itemsize}")
+    reach = 0.68 * limits.maxexp
+    rest, n = _reduced(x.limited("<", -0.7 * reach).limited(">", reach), sympy.log(2))
+    series = _polynomial(rest, [1 / math.factorial(k) for k in range(x.code.itemsize * 3 // 2 + 2)])
+    return series * ((n + (limits.maxexp - 1)) << _digits(x)).recast()
+
+
+def _tanh(x: Value) -> Value:
+    """Accurate in absolute terms."""
+    return x.code.constant(1) - x.code.constant(2) / (_exp(x + x) + 1.0)
+
+
+def _wave(x: Value, odd: int) -> Value:
+    rest, n = _reduced(x, sympy.pi)
+    terms = [(-1) ** k / math.factorial(2 * k + odd) for k in range(x.code.itemsize + 4 - odd)]
+    series = _polynomial(rest * rest, terms)
+    return ((series * rest if odd else series).recast() ^ (n << (8 * x.code.itemsize - 1))).recast()
+
+
+def _power(x: Value, exponent: sympy.Rational) -> Value:
+    if exponent < 0:
+        return x.code.constant(1) / _power(x, -exponent)
+    return reduce(operator.mul, [x if exponent.q == 1 else x.code.square_root(x)] * exponent.p)
+
+
+_FUNCTIONS: dict[type, Callable[..., Value]] = {
+    sympy.Add: lambda *terms: reduce(operator.add, terms),
+    sympy.Mul: lambda *factors: reduce(operator.mul, factors),
+    sympy.exp: _exp,
+    sympy.tanh: _tanh,
+    sympy.sin: lambda x: _wave(x, 1),
+    sympy.cos: lambda x: _wave(x, 0),
+    sympy.erf: lambda x: x.code.by_lane("erf", x),
+    sympy.log: lambda x: x.code.by_lane("log", x),
+    sympy.atan: lambda x: x.code.by_lane("atan", x),
+}
+
+
+def is_elementary(node: sympy.Expr) -> bool:
+    if node.is_Symbol or (node.is_number and node.is_real):
+        return True
+    if node.is_Pow:
+        return bool(node.exp.is_Rational and node.exp.q <= 2) and is_elementary(node.base)
+    return node.func in _FUNCTIONS and all(map(is_elementary, node.args))
+
+
+def assemble(
+    code: Assembly,
+    expressions: Sequence[sympy.Expr],
+    definitions: Mapping[sympy.Symbol, sympy.Expr],
+    known: Mapping[sympy.Symbol, Value],
+) -> list[Value]:
+    values = dict(known)
+
+    def value(node: sympy.Expr) -> Value:
+        if node not in values:
+            if node.is_Symbol:
+                values[node] = value(definitions[node])
+            elif node.is_number:
+                values[node] = code.constant(node)
+            elif node.is_Pow:
+                values[node] = _power(value(node.base), node.exp)
+            else:
+                values[node] = _FUNCTIONS[node.func](*map(value, node.args))
+        return values[node]
+
+    return [value(expression) for expression in expressions]

@@ -1,0 +1,25 @@
+"""A step as a CUDA graph: on a GPU, small networks spend their time on launching kernels."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+_WARM_UP = 3
+"""Steps that run plainly first, so that constants and the libraries' workspaces exist before the capture."""
+
+
+def repeated(step: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """`step` must read nothing back to the host, and may change between calls only through its tensors."""
+    return _replays(step, device).__next__ if device.type == "cuda" else step
+
+
+def _replays(step: Callable[[], Tensor], device: torch.device) -> Iterator[Tensor]:
+    for _ in range(_WARM_UP):
+        yield step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device), torch.cuda.graph(graph):
+        result = step()
+    while True:
+        graph.replay()
+        yield result.clone()

@@ -1,8 +1,12 @@
 """Writing a run's page."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
+
+from threadpoolctl import threadpool_limits
 
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
@@ -23,27 +27,35 @@ def report(run: Path, *, out: Path | None = None) -> Path:
     has_writer = folder.has_writer()
     chronicle = Chronicle(read_entries(folder), has_writer=has_writer)
     task, best = load(chronicle.state.start.source), chronicle.summary.best
-    _write(page, render(chronicle, task, _evaluator(task, folder.load_model(best.model)) if best else None))
+    with _evaluator(task, folder.load_model(best.model)) if best else nullcontext() as evaluate:
+        _write(page, render(chronicle, task, evaluate))
     return page
 
 
-def _evaluator(task: Task, weights: bytes) -> Evaluate:
+@contextmanager
+def _evaluator(task: Task, weights: bytes) -> Iterator[Evaluate]:
+    """On one thread: beside a search that has every core, two spend most of their time waiting."""
     import torch
 
     from agentloop.pinn import sheet, storage
 
-    model = storage.load(task.problem, task.facts, weights).model
-    return torch.inference_mode()(lambda expressions, points: sheet.evaluate(model, expressions, points))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1), torch.inference_mode():
+            yield partial(sheet.evaluate, storage.load(task.problem, task.facts, weights).model)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _write(page: Path, html: str) -> None:
     """By a rename: a browser never sees half a page, and a link in someone else's folder is not followed."""
-    partial = page.with_suffix(f".{os.urandom(4).hex()}.partial")
+    draft = page.with_suffix(f".{os.urandom(4).hex()}.partial")
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(html, "utf-8")
-        partial.replace(page)
+        draft.write_text(html, "utf-8")
+        draft.replace(page)
     except OSError as error:
         with suppress(OSError):
-            partial.unlink()
+            draft.unlink()
         raise InputError(f"{page} cannot be written: {error.strerror}. Choose another --out.") from error

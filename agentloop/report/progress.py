@@ -1,89 +1,67 @@
 """Live progress. It follows the log from a thread of its own, so a stalled terminal cannot stall a search."""
 
+import itertools
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from types import MappingProxyType
 from typing import TextIO
 
-from rich.console import Console
 from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
 
 from agentloop.events import types as events
+from agentloop.events.entry import Entry
 from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
-from agentloop.evolution.fold import Fold
-from agentloop.evolution.ranking import score
-from agentloop.evolution.state import State
-from agentloop.report.plain import number
-from agentloop.report.result import llm_line
-from agentloop.report.summary import leaders, llm_use
-from agentloop.report.trace import Trace, narrate
+from agentloop.report.dashboard import ASCII, BLOCKS, Dashboard, standing
+from agentloop.report.trace import Trace, is_setback, narrate
+from agentloop.report.watch import Fractions, Watch
 
-POLL = 0.2
-_NOTABLE = (
-    events.GenerationStarted,
-    events.PoolRefilled,
-    events.ReplyRejected,
-    events.CallFailed,
-    events.WorkerLost,
-    events.JobFinished,
-    events.SearchStopped,
-)
+POLL = 0.5
+_NOTABLE = (events.GenerationStarted, events.PoolRefilled, events.JobFinished, events.ReplyRejected)
+"""Where there is no dashboard, these get a line too."""
 
 
-def status_line(state: State) -> str:
-    parts = [f"generation {state.generation.number} ({state.settings.generations} planned)"]
-    if best := next(iter(leaders(state)), None):
-        parts.append(f"best score {number(score(best.result.metrics, state.objective))}")
-    waiting = state.unanswered()
-    for noun, kind in (("calls", events.CallRequested), ("jobs", events.JobRequested)):
-        if count := sum(isinstance(request, kind) for request in waiting):
-            parts.append(f"{noun} open: {count}")
-    if state.spending.measured:
-        parts.append(llm_line(llm_use(state)))
-    return ", ".join(parts)
+def _news(watch: Watch, entry: Entry, *, has_dashboard: bool) -> str | None:
+    event = watch.add(entry)
+    if isinstance(event, events.GenerationClosed):
+        return standing(watch, None if has_dashboard else entry.time)
+    if isinstance(event, events.SearchStopped) or is_setback(event):
+        return narrate(event)
+    return narrate(event) if isinstance(event, _NOTABLE) and not has_dashboard else None
 
 
-class _Above:
-    """A stream whose lines scroll past above the live status line."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-
-    def write(self, line: str) -> None:
-        self._console.print(Text(line.rstrip()), no_wrap=True, overflow="ellipsis")
-
-    def flush(self) -> None:
-        """The console has flushed."""
-
-
-def _follow(folder: RunFolder, after: int, stream: TextIO, done: threading.Event) -> None:
-    console, spinner = Console(file=stream), Spinner("dots")
-    terminal = stream.isatty()
-    trace = Trace(_Above(console) if terminal else stream)  # type: ignore[arg-type]
-    fold = Fold.of(entry for entry in read_entries(folder) if entry.seq <= after)
-    live = Live(spinner, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
-    with live if terminal else nullcontext():
+def _follow(
+    folder: RunFolder, after: int, stream: TextIO, fractions: Fractions, done: threading.Event
+) -> None:
+    watch = Watch(itertools.takewhile(lambda entry: entry.seq <= after, read_entries(folder)))
+    trace = Trace(stream)
+    console = trace.console
+    dashboard = console and Dashboard(watch, ASCII if console.options.ascii_only else BLOCKS)
+    live = Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    with live if console else nullcontext():
         finished = False
         while not finished:
             finished = done.wait(POLL)
             # Read first and print afterwards: a reader that waits for a terminal holds back checkpoints.
-            for entry in list(read_entries(folder, fold.last.seq)):
-                event = fold.add(entry)
-                if isinstance(event, _NOTABLE):
-                    trace.say(entry, narrate(event))
-                elif isinstance(event, events.GenerationClosed):
-                    trace.say(entry, status_line(fold.state))
-            spinner.update(text=Text(status_line(fold.state)))
+            for entry in list(read_entries(folder, watch.fold.last.seq)):
+                if line := _news(watch, entry, has_dashboard=bool(dashboard)):
+                    trace.say(entry, line)
+            watch.advance(fractions)
+            if dashboard:
+                live.update(dashboard.frame(time.time(), *live.console.size), refresh=True)
 
 
 @contextmanager
-def show_progress(folder: RunFolder, after: int, stream: TextIO) -> Iterator[None]:
-    """Narrate the events beyond a position while the block runs."""
+def show_progress(
+    folder: RunFolder, after: int, stream: TextIO, fractions: Fractions = MappingProxyType({})
+) -> Iterator[None]:
+    """Show what happens beyond a position while the block runs. The executor keeps `fractions` up."""
     done = threading.Event()
-    viewer = threading.Thread(target=_follow, args=(folder, after, stream, done), daemon=True)
+    viewer = threading.Thread(target=_follow, args=(folder, after, stream, fractions, done), daemon=True)
     viewer.start()
     try:
         yield

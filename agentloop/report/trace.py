@@ -1,27 +1,60 @@
 """The structured trace: a line for each event, for a person or for `jq`."""
 
+import textwrap
 from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import orjson
 import structlog
+from rich.console import Console
+from rich.text import Text
 
 from agentloop.events import types as events
 from agentloop.events.entry import Entry
-from agentloop.events.jobs import Estimated, JobResult, Trained
+from agentloop.events.jobs import Estimated, JobFailed, JobResult, Trained
 from agentloop.report.plain import number, one_line, plain_json
 from agentloop.report.result import STOP_REASONS
 from agentloop.spec.identity import describe, describe_changes
+
+_LEAST_COLUMN = 50
+_STYLES: dict[type, str] = {
+    **dict.fromkeys(
+        (events.RunStarted, events.GenerationStarted, events.SearchStopped, events.RunFinished), "bold"
+    ),
+    **dict.fromkeys((events.CallRequested, events.CallSent, events.JobRequested, events.JobStarted), "dim"),
+    events.JobFinished: "green",
+    events.DirectiveSet: "cyan",
+    events.ReplyRejected: "yellow",
+}
 
 
 def _json(record: Any, **_: Any) -> str:
     return plain_json(orjson.dumps(record).decode())
 
 
+def _terminal(stream: TextIO) -> Console | None:
+    console = Console(file=stream, force_jupyter=False, highlight=False)
+    return console if stream.isatty() and console.is_interactive else None
+
+
+def is_setback(event: events.Event) -> bool:
+    if isinstance(event, events.JobFinished):
+        return isinstance(event.result, JobFailed)
+    return isinstance(event, events.CallFailed | events.WorkerLost)
+
+
+def _style(event: events.Event) -> str:
+    if is_setback(event) or isinstance(event, events.RunFailed | events.RunSuspended):
+        return "red"
+    return _STYLES.get(type(event), "")
+
+
 class Trace:
     def __init__(self, stream: TextIO, *, as_json: bool = False) -> None:
         self._as_json = as_json
+        self.console = None if as_json else _terminal(stream)
+        """Only where a person reads along."""
         renderer = (
             structlog.processors.JSONRenderer(serializer=_json)
             if as_json
@@ -37,11 +70,30 @@ class Trace:
             envelope = {"seq": entry.seq, "time": time, "agent": entry.agent, "event": entry.type}
             self._logger.info(**(orjson.loads(entry.payload) | envelope))
         else:
-            heading = one_line(entry.agent).ljust(12) + one_line(entry.type).ljust(19)
-            self.say(entry, f"{entry.seq:>5} {heading}{narrate(entry.event())}")
+            event, heading = (
+                entry.event(),
+                f"{entry.seq:>4} {one_line(entry.agent):<11} {one_line(entry.type):<18} ",
+            )
+            self.say(entry, narrate(event), heading, _style(event))
 
-    def say(self, entry: Entry, line: str) -> None:
-        self._logger.info(line, timestamp=f"{datetime.fromtimestamp(entry.time):%H:%M:%S}")
+    def say(self, entry: Entry, line: str, heading: str = "", style: str = "") -> None:
+        """In a terminal, a long line goes on under its own beginning."""
+        time = f"{datetime.fromtimestamp(entry.time):%H:%M:%S}"
+        if self.console:
+            margin = len(time) + 1 + len(heading)
+            indent = margin if self.console.width - margin >= _LEAST_COLUMN else len(time) + 1
+            text = textwrap.fill(
+                line,
+                self.console.width,
+                initial_indent=" " * margin,
+                subsequent_indent=" " * indent,
+                break_on_hyphens=False,
+            )
+            self.console.print(
+                Text.assemble((f"{time} {heading}", "dim"), (text[margin:], style)), soft_wrap=True
+            )
+        else:
+            self._logger.info(heading + line, timestamp=time)
 
 
 def narrate(event: events.Event) -> str:

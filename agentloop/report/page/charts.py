@@ -100,9 +100,7 @@ def image(chart: Lines | Map) -> str:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, from its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, svg = Figure(figsize=(3.9, 2.9)), io.BytesIO()
-        # Fixed margins: a layout engine would draw each chart twice.
-        axes = figure.add_axes((0.17, 0.15, 0.8, 0.73), xlabel=chart.x_label, ylabel=chart.y_label)
+        (figure, axes), svg = _blank(chart), io.BytesIO()
         if isinstance(chart, Lines):
             _draw_lines(axes, chart)
         else:
@@ -113,6 +111,19 @@ def image(chart: Lines | Map) -> str:
     # A map goes in at the size of its grid, and the browser is left to smooth it.
     smooth = svg.getvalue().replace(b"image-rendering:crisp-edges;image-rendering:pixelated", b"")
     return f"data:image/svg+xml;base64,{base64.b64encode(smooth).decode()}"
+
+
+def _blank(chart: Lines | Map) -> tuple[Figure, Axes]:
+    """With margins that are fixed, in inches: a layout engine would draw each chart twice."""
+    left, bottom, width, height, top = 0.66, 0.44, 3.12, 2.12, 0.34
+    if isinstance(chart, Map):
+        x_low, x_high, y_low, y_high = chart.extent
+        left, width, top = 0.62, 2.55, 0.22
+        height = min(2.24, width * (y_high - y_low) / (x_high - x_low) if chart.to_scale else np.inf)
+    size = np.array([3.9, bottom + height + top])
+    box = np.array([[left, bottom], [width, height]]) / size
+    figure = Figure(tuple(size))
+    return figure, figure.add_axes(tuple(box.ravel()), xlabel=chart.x_label, ylabel=chart.y_label)
 
 
 def _label_powers(axis: Axis) -> None:
@@ -155,14 +166,15 @@ def _colours(chart: Map) -> tuple[str, Normalize]:
     known = chart.values[np.isfinite(chart.values)]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     if chart.is_magnitude and high > _LEAST:
-        return "magma_r", LogNorm(min(max(low, high / 10**_DECADES), high / 10), high, clip=True)
+        # Where a residual changes its sign it is as small as one likes, which would waste the colours.
+        low = np.clip(np.quantile(known, 0.03), high / 10**_DECADES, high / 10)
+        return "magma_r", LogNorm(low, high, clip=True)
     if min(-low, high) > 0.2 * max(-low, high):
         return "coolwarm", CenteredNorm()
     return "viridis", Normalize(low, high)
 
 
 def _draw_map(figure: Figure, axes: Axes, chart: Map) -> None:
-    axes.set_position((0.15, 0.15, 0.66, 0.78))
     colours, norm = _colours(chart)
     if chart.points is None:
         painted: Any = axes.imshow(
@@ -172,14 +184,14 @@ def _draw_map(figure: Figure, axes: Axes, chart: Map) -> None:
         # The largest are drawn last, so that none is hidden.
         order = np.argsort(chart.values)
         x, y = chart.points[order].T
-        size = min(40, 16_000 / len(order))
+        size = min(40, 28_000 / len(order))
         painted = axes.scatter(
             x, y, size, chart.values[order], cmap=colours, norm=norm, lw=0, rasterized=True
         )
     axes.set(xlim=chart.extent[:2], ylim=chart.extent[2:], aspect="equal" if chart.to_scale else "auto")
     axes.locator_params(nbins=5)
     bar = figure.colorbar(painted, cax=axes.inset_axes((1.04, 0, 0.045, 1)))
-    bar.outline.set_linewidth(0)  # type: ignore[operator]
+    bar.outline.set_linewidth(0)
     bar.ax.yaxis.set_offset_position("left")
     if isinstance(norm, LogNorm):
         _label_powers(bar.ax.yaxis)

@@ -20,6 +20,8 @@ MOST_DOTS = 2000
 _SIDE, _SLICE_SIDE = 176, 80
 """Points along each side of a map. That of a residual, which costs several times more, has half as many."""
 _PROBES = 512
+_ANCHORS, _GLANCE = 16, 10
+"""How many places are tried for the slices, and on how coarse a grid."""
 _PROFILES = 5
 _MOST_ELONGATED = 4
 _ROW = ":row"
@@ -34,7 +36,11 @@ class Cut(NamedTuple):
     def grid(self, side: int) -> Array:
         """The middles of the cells, which keep off the faces, where an equation may be singular."""
         ticks = (2 * np.arange(side) + 1) / side - 1
-        points = np.tile(self.through, (side ** len(self.axes), 1))
+        if len(self.axes) == 1:
+            # A line can afford to follow a thin layer at either end.
+            near = 1 - np.geomspace(1e-7, 1 / side, 16)[:-1]
+            ticks = np.concatenate([-near, ticks, near[::-1]])
+        points = np.tile(self.through, (len(ticks) ** len(self.axes), 1))
         points[:, self.axes] = np.stack(np.meshgrid(*[ticks] * len(self.axes)), -1).reshape(len(points), -1)
         return points
 
@@ -89,17 +95,25 @@ class Survey:
 
     @cached_property
     def cuts(self) -> list[Cut]:
-        """Slices pass near where the first field is most marked, since the middle is often a nodal plane."""
-        if len(self._axes) <= 2:
-            return [Cut(tuple(self._axes), np.zeros(len(self._axes)))]
-        (field,) = self.outputs(self._mapped[:1], self._probes).values()
-        marked = np.nan_to_num(np.abs(field - np.nanmedian(field))).argmax()
-        through = np.tile(self._probes[marked].round(1), (3, 1))
-        if (swept := self.frame.time) in self._axes[2:]:
-            through[:, swept] = -1, 0, 1
-        else:
-            through[:, self._axes[2]] = np.quantile(self._probes[:, self._axes[2]], (0.2, 0.5, 0.8)).round(1)
-        return [Cut(tuple(self._axes[:2]), point) for point in through]
+        """Three slices along time, or else the third coordinate, through the middle of all others.
+
+        The middle may be a hole or a nodal plane, and then they go where there is more to see.
+        """
+        plane, others = tuple(self._axes[:2]), self._axes[2:]
+        if not others:
+            return [Cut(plane, np.zeros(len(plane)))]
+        swept = self.frame.time if self.frame.time in others else others[0]
+        positions = np.quantile(self._probes[:, swept], (0.2, 0.5, 0.8)).round(2)
+        if swept == self.frame.time:
+            positions = np.linspace(-1, 1, 3)
+        anchors = [np.zeros(len(self.frame)), *self._probes[: _ANCHORS * (len(others) > 1)].round(1)]
+        is_swept = np.arange(len(self.frame)) == swept
+        choices = [[Cut(plane, np.where(is_swept, at, anchor)) for at in positions] for anchor in anchors]
+        grids = np.concatenate([cut.grid(_GLANCE) for cuts in choices for cut in cuts])
+        (field,) = self.outputs(self._mapped[:1], grids).values()
+        seen = np.ma.masked_invalid(field).reshape(len(choices), len(positions), -1)
+        contrast = (seen.std(axis=2).filled(0) * seen.count(axis=2)).sum(axis=1)
+        return choices[int(np.argmax(contrast >= contrast.max() / 2))]
 
     def plots(self) -> list[Plot]:
         each = [list(self._plots_on(cut)) for cut in self.cuts]
@@ -126,7 +140,7 @@ class Survey:
                     label="reference", mark="dashes", colour=INK
                 )
                 chart = replace(chart, series=[chart.series[0]._replace(label="solution"), known])
-            yield Plot("Solution", chart, name, note)
+            yield Plot("Solution" if name in self._problem.fields else "Inferred", chart, name, note)
         equations = [term.residual for term in self._problem.terms if term.category == "equation"]
         residual = np.linalg.norm(self.values(equations, coarse), axis=0)
         yield Plot("Residual", self._chart(cut, coarse, residual, is_magnitude=True), note=note)

@@ -39,10 +39,11 @@ def _row(*children: str) -> Markup:
     return _tag("mrow", *children)
 
 
-def _sign(operator: str) -> Markup:
+def _sign(operator: str, form: str = "") -> Markup:
     if operator.isalpha():
         return _tag("mtext", f"\N{NO-BREAK SPACE}{operator}\N{NO-BREAK SPACE}")
-    return _tag("mo", _SIGNS.get(operator, operator))
+    sign = _SIGNS.get(operator, operator)
+    return Markup('<mo form="{}">{}</mo>').format(form, sign) if form else _tag("mo", sign)
 
 
 def _between(left: str, content: str, right: str) -> Markup:
@@ -56,12 +57,23 @@ def _listed(items: Iterable[str], left: str = "(", right: str = ")") -> Markup:
     return _between(left, _sign(",").join(items), right)
 
 
-def _power(base: str, exponent: int) -> Markup:
-    return _tag("msup", base, _tag("mn", str(exponent))) if exponent > 1 else Markup(base)
+def _raised(base: Markup, exponent: Markup) -> Markup:
+    if base.startswith("<msub>"):
+        return _tag("msubsup", base[len("<msub>") : -len("</msub>")], exponent)
+    return _tag("msup", base, exponent)
+
+
+def _power(base: Markup, exponent: int) -> Markup:
+    return _raised(base, _tag("mn", str(exponent))) if exponent > 1 else base
 
 
 def _letter(text: str) -> Markup:
     return _tag("mn", text) if text.isdigit() else _tag("mi", _GREEK.get(text, text))
+
+
+def math(*pieces: str) -> Markup:
+    """A line may break between the pieces. Inside a `math` element it cannot."""
+    return Markup("<wbr>").join(map(Markup('<math displaystyle="true">{}</math>').format, pieces))
 
 
 def symbol(name: str) -> Markup:
@@ -84,30 +96,36 @@ def numeral(text: str) -> Markup:
 
 
 class Typesetter:
-    """Its public methods give the content of a `math` element."""
-
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
     def expression(self, text: str) -> Markup:
         """Also a place or a region."""
-        return self._set(parse(self._origin(text), as_list=True))
+        return math(self._text(text))
 
     def relation(self, text: str) -> Markup:
         node = parse(self._origin(text))
-        return self._set(node) if node.kind == "comparison" else self._set(node) + _sign("=") + numeral("0")
+        if node.kind == "comparison":
+            return math(*self._links(node))
+        return self._equality(node, Node("number", "0"))
 
     def definition(self, name: str, text: str) -> Markup:
-        return symbol(name) + _sign("=") + self.expression(text)
+        return self._equality(Node("name", name), parse(self._origin(text)))
 
     def interval(self, name: str, ends: Sequence[str]) -> Markup:
-        return symbol(name) + _sign("∈") + _listed(map(self.expression, ends), "[", "]")
+        return math(symbol(name) + _sign("∈") + _listed(map(self._text, ends), "[", "]"))
 
     def point(self, coordinates: Sequence[str]) -> Markup:
-        return _listed(map(self.expression, coordinates))
+        return math(_listed(map(self._text, coordinates)))
 
     def function(self, name: str, arguments: Sequence[str]) -> Markup:
-        return symbol(name) + self.point(arguments) if arguments else symbol(name)
+        return math(symbol(name) + _listed(map(self._text, arguments)) if arguments else symbol(name))
+
+    def _equality(self, *sides: Node) -> Markup:
+        return math(*self._links(Node("comparison", children=sides, operators=("=",))))
+
+    def _text(self, text: str) -> Markup:
+        return self._set(parse(self._origin(text), as_list=True))
 
     def _origin(self, text: str) -> Origin:
         return self._scope.origin("report", text)
@@ -126,24 +144,27 @@ class Typesetter:
                 base, exponent = node.children
                 typeset = self._set(base)
                 is_atom = base.kind in ("name", "number") and not re.search("<mfrac>|<msup>", typeset)
-                return _tag("msup", typeset if is_atom else _listed([typeset]), self._set(exponent))
+                return _raised(typeset if is_atom else _listed([typeset]), self._set(exponent))
             case "product" if "&" not in node.operators:
                 return self._product(node)
-        return self._chain(node)
+        return _row(*self._links(node))
 
-    def _chain(self, node: Node) -> Markup:
-        parts = []
+    def _links(self, node: Node) -> list[Markup]:
+        """The operands of a chain, each with the operator before it."""
+        links = []
         for operator, child in zip(("", *node.operators), node.children, strict=True):
-            if operator:
-                parts.append(_sign(operator))
-            if node.kind == "product" or (node.kind == "sum" and operator):
-                parts.append(self._factor(child))
+            if node.kind == "comparison" and child.kind == "sum":
+                first, *rest = self._links(child)
+            elif node.kind == "product" or (node.kind == "sum" and operator) or child.kind == "or":
+                first, rest = self._factor(child), []
             else:
-                parts.append(_listed([self._set(child)]) if child.kind == "or" else self._set(child))
-        return _row(*parts)
+                first, rest = self._set(child), []
+            links += [_sign(operator, "infix") + first if operator else first, *rest]
+        return links
 
     def _factor(self, node: Node) -> Markup:
-        return _listed([self._set(node)]) if node.kind in _LOOSE else self._set(node)
+        is_signed = node.kind == "product" and node.children[0].kind == "negative"
+        return _listed([self._set(node)]) if node.kind in _LOOSE or is_signed else self._set(node)
 
     def _product(self, node: Node) -> Markup:
         """A divisor goes under all that stands between it and the fraction before: a*b/c*d is (ab/c) d."""
@@ -208,7 +229,7 @@ class Typesetter:
             rows.append((self._set(value), _sign("else") + self._condition(test)))
         rows.append((self._set(other), _sign("otherwise")))
         table = _tag("mtable", *(_tag("mtr", *(_tag("mtd", cell) for cell in row)) for row in rows))
-        return _row(_sign("{"), table)
+        return _between("{", table, "}")
 
     def _condition(self, test: Node) -> Markup:
         return _sign("in" if test.kind == "name" else "if") + self._set(test)

@@ -7,7 +7,6 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
 
 from agentloop.problem.task import Task
 from agentloop.report import descent, result
@@ -45,7 +44,7 @@ def _environment() -> jinja2.Environment:
         "describe": describe,
         "image": charts.image,
         "symbol": mathematics.symbol,
-        "math": Markup('<math displaystyle="true">{}</math>').format,
+        "math": mathematics.math,
     }
     environment.globals |= {"gain": descent.gain, "measured": result.measured}
     return environment

@@ -191,6 +191,10 @@ class Assembly:
         name = f"llvm.masked.gather.{self._suffix}.v{self.lanes}p0"
         return self._call(name, self.vector, pointers, _INT(self.itemsize), mask.raw, self.constant(0).raw)
 
+    def prefetch(self, address: Value) -> None:
+        """A hint, which is harmless at any address."""
+        self._call("llvm.prefetch.p0", ir.VoidType(), self._pointer(address), _INT(0), _INT(3), _INT(1))
+
     def store(self, value: Value, address: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.builder.store(value.raw, self._pointer(address), align=self.itemsize)

@@ -1,7 +1,7 @@
 """The two compiled kernels, each for any shape: a pointwise formula, and a matrix product."""
 
+import itertools
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from agentloop.pinn.assembly import Assembly, Kernel, Registers, Value
@@ -10,6 +10,7 @@ from agentloop.pinn.formula import Formula
 
 DEPTH = 256
 """How many rows of the right factor a product keeps at hand."""
+_AHEAD = 128
 
 
 @cache
@@ -23,7 +24,7 @@ def pointwise_kernel(formula: Formula, itemsize: int, registers: Registers) -> K
             planes.update(zip(operand, arguments, strict=False))
         else:
             numbers[operand] = code.broadcast(next(arguments))
-    targets = list(islice(arguments, len(formula.planes)))
+    targets = list(itertools.islice(arguments, len(formula.planes)))
 
     def compute(offset: Value, mask: Value | None) -> None:
         known = numbers | {symbol: code.load(address + offset, mask) for symbol, address in planes.items()}
@@ -60,6 +61,7 @@ class Product(NamedTuple):
     out_batch: Value
     out_row: Value
     start: Value
+    start_batch: Value
     start_row: Value
     start_rows: Value
 
@@ -72,7 +74,7 @@ def product_kernel(height: int, vectors: int, itemsize: int, registers: Register
     network that is two to four times as fast as a BLAS, which copies both and cannot add a bias.
     """
     code, size = Assembly(itemsize, registers.size), registers.size
-    given = Product(*islice(code.arguments(), len(Product._fields)))
+    given = Product(*itertools.islice(code.arguments(), len(Product._fields)))
     masks: list[Value | None] = [None] * (vectors - 1)
     masks.append(code.first_lanes(given.columns - (vectors - 1) * code.lanes))
 
@@ -88,17 +90,22 @@ def product_kernel(height: int, vectors: int, itemsize: int, registers: Register
                         vector = code.load(source, mask)
                     code.store(vector, given.scratch + k.index * (vectors * size) + v * size)
 
-    def tile(top: Value, left: Value, out: Value, depth: Value, goes_on: Value) -> None:
+    def tile(top: Value, left: Value, out: Value, start: Value, depth: Value, goes_on: Value) -> None:
         # Rows beyond the last repeat it, and are not stored.
         rows = [(top + r).limited(">", given.rows - 1) for r in range(height)]
         lefts = [left + row * given.left_row for row in rows]
+        with code.when(depth.is_(">", 32)):
+            for row, v in itertools.product(rows, range(vectors)):
+                code.prefetch(out + row * given.out_row + v * size)
         with code.loop(depth, 1, [code.constant(0)] * (height * vectors)) as k:
             panel = [code.load(given.scratch + k.index * (vectors * size) + v * size) for v in range(vectors)]
+            # For a later tile, where the left factor is a transpose.
+            code.prefetch(lefts[0] + k.index * given.left_column + _AHEAD)
             for r, row in enumerate(lefts):
                 factor = code.broadcast(row + k.index * given.left_column)
                 for v, vector in enumerate(panel):
                     k.carried[r * vectors + v] += factor * vector
-        start, start_row = given.start.unless(goes_on, out), given.start_row.unless(goes_on, given.out_row)
+        start, start_row = start.unless(goes_on, out), given.start_row.unless(goes_on, given.out_row)
         start_rows = given.start_rows.unless(goes_on, given.rows)
         for r in range(height):
             row, sums = top + r, k.carried[r * vectors : (r + 1) * vectors]
@@ -115,6 +122,7 @@ def product_kernel(height: int, vectors: int, itemsize: int, registers: Register
         depth = (given.depth - block.index).limited(">", DEPTH)
         copy_panel(given.right + item.index * given.right_batch + block.index * given.right_row, depth)
         left = given.left + item.index * given.left_batch + block.index * given.left_column
+        out, start = given.out + item.index * given.out_batch, given.start + item.index * given.start_batch
         with code.loop(given.rows, height) as top:
-            tile(top.index, left, given.out + item.index * given.out_batch, depth, block.index.is_(">", 0))
+            tile(top.index, left, out, start, depth, block.index.is_(">", 0))
     return code.finish()

@@ -1,35 +1,59 @@
-"""Dense algebra by the fastest route on each device. On a CPU, torch lacks the structured routines."""
+"""Dense algebra. On one core it runs by blocks on our own product, which always has the widest vectors.
 
-import numpy as np
+A BLAS that mistakes the processor has half that speed, and torch lacks the structured routines.
+"""
+
 import torch
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 from torch import Tensor
+
+from agentloop.pinn.recording import Recording, empty
+
+_BLOCK = 64
+_SMALL = 200
+"""With fewer columns, calling our product costs more than it saves."""
+
+
+def _multiply(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Tensor:
+    if out.is_cpu and torch.get_num_threads() == 1:
+        recording = Recording()
+        recording.multiply(left, right, out, out if add else None)
+        recording.play()
+        return out
+    return out.addmm_(left, right, beta=int(add))
+
+
+def _by_blocks(matrix: Tensor) -> bool:
+    return matrix.is_cpu and matrix.shape[1] >= _SMALL
 
 
 def gram(matrix: Tensor) -> Tensor:
     """matrix.T @ matrix. Only the upper triangle is sure to be filled: that halves the work."""
-    if not matrix.is_cpu:
+    if not _by_blocks(matrix):
         return matrix.T @ matrix
-    array = matrix.numpy()
-    rank_update = blas.get_blas_funcs("syrk", [array])
-    product = (
-        rank_update(1.0, array.T, lower=1)
-        if matrix.is_contiguous()
-        else rank_update(1.0, array, trans=1, lower=1)
-    )
-    return torch.from_numpy(product.T)
+    size = matrix.shape[1]
+    lower = empty(matrix, size, size).zero_()
+    for start in range(0, size, _BLOCK // 2):
+        block = slice(start, start + _BLOCK // 2)
+        _multiply(matrix[:, start:].T, matrix[:, block], lower[start:, block])
+    return lower.T
 
 
 def cholesky(upper: Tensor, diagonal: Tensor) -> Tensor | None:
-    """The triangle R with R.T @ R = upper + diag(diagonal), or None if that is not positive definite."""
-    damped = upper.clone()
-    damped.diagonal().add_(diagonal)
-    if not damped.is_cpu:
-        triangle, failed = torch.linalg.cholesky_ex(damped, upper=True)
-        return None if failed else triangle
-    array = damped.numpy().T
-    _, failed = lapack.get_lapack_funcs("potrf", [array])(array, lower=1, clean=0, overwrite_a=1)
-    return None if failed else damped
+    """R with R.T @ R = upper + diag(diagonal), in the upper triangle. None if that is not positive definite."""
+    lower = empty(upper, *upper.shape).copy_(upper.T)
+    lower.diagonal().add_(diagonal)
+    step = _BLOCK if _by_blocks(upper) else len(upper)
+    for start in range(0, len(upper), step):
+        panel = lower[start:, start : start + step]
+        if start:
+            _multiply(lower[start:, :start], -lower[start : start + step, :start].T, panel, add=True)
+        corner, failed = torch.linalg.cholesky_ex(panel[:step])
+        if failed:
+            return None
+        panel[:step] = corner
+        panel[step:] = torch.linalg.solve_triangular(corner.T, panel[step:], upper=True, left=False)
+    return lower.T
 
 
 def solve_factored(triangle: Tensor, right: Tensor) -> Tensor:
@@ -39,18 +63,33 @@ def solve_factored(triangle: Tensor, right: Tensor) -> Tensor:
     return solution[:, 0]
 
 
-def ridge_triangle(matrix: Tensor, ridge: float) -> Tensor:
-    """The R of a QR factorization of `matrix` stacked on ridge * identity."""
-    size = matrix.shape[1]
-    if not matrix.is_cpu:
-        identity = torch.eye(size, dtype=matrix.dtype, device=matrix.device)
-        triangle: Tensor = torch.linalg.qr(torch.cat([matrix, ridge * identity]), mode="r").R
-        return triangle
-    array = matrix.numpy()
-    top = np.zeros((size, size), dtype=array.dtype, order="F")
-    np.fill_diagonal(top, ridge)
-    factor = lapack.get_lapack_funcs("tpqrt", [array])
-    return torch.from_numpy(factor(0, min(size, 48), top, array, overwrite_a=1)[0])
+def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
+    """The R of a QR factorization of ridge * identity stacked on columns.T, which it overwrites.
+
+    Householder's method by blocks, in the form I - V T V^T of Schreiber and Van Loan (1989).
+    """
+    size = len(columns)
+    if not columns.is_cpu:
+        identity = torch.eye(size, dtype=columns.dtype, device=columns.device)
+        whole: Tensor = torch.linalg.qr(torch.cat([columns.T, ridge * identity]), mode="r").R
+        return whole
+    triangle = empty(columns, size, size).zero_()
+    factor = lapack.get_lapack_funcs("geqrt", [columns.numpy()])
+    step = size if size < _SMALL else _BLOCK if size < 2500 else 2 * _BLOCK
+    for start in range(0, size, step):
+        panel, rest = columns[start : start + step], columns[start + step :]
+        width, stop = len(panel), start + len(panel)
+        stacked = torch.cat([ridge * torch.eye(width, dtype=panel.dtype), panel], 1).numpy().T
+        factored, mixing = map(torch.from_numpy, factor(width if len(rest) else min(width, 32), stacked, overwrite_a=1)[:2])
+        triangle[start:stop, start:stop] = factored[:width].triu()
+        if len(rest):
+            # The top of V is the identity, and the rest is still zero in those rows.
+            reflectors = factored[width:]
+            overlaps = _multiply(rest, reflectors, rest.new_empty(len(rest), width))
+            change = _multiply(overlaps, -mixing.triu(), torch.empty_like(overlaps))
+            triangle[start:stop, stop:] = change.T
+            _multiply(change, reflectors.T, rest, add=True)
+    return triangle
 
 
 def column_norms(matrix: Tensor) -> Tensor:
@@ -64,10 +103,11 @@ class LeastSquares:
 
     def __init__(self, matrix: Tensor, right: Tensor, ridge: float) -> None:
         self._matrix, self._norms = matrix, column_norms(matrix)
-        joined = matrix.new_empty(len(self._norms) + 1, len(right)).T
-        torch.div(matrix, self._norms, out=joined[:, :-1])
-        joined[:, -1] = right
-        triangle = ridge_triangle(joined, ridge)
+        columns = empty(matrix, len(self._norms) + 1, len(right))
+        torch.div(matrix, self._norms, out=columns[:-1].T)
+        columns[-1] = right
+        triangle = _ridge_triangle(columns, ridge)
+        del columns
         self._triangle, projected = triangle[:-1, :-1].contiguous(), triangle[:-1, -1:]
         self.solution: Tensor = (
             torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms

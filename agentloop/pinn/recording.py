@@ -1,11 +1,11 @@
 """The processor's counterpart of a CUDA graph: compiled kernels on buffers that stay, called from a list."""
 
 import ctypes
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,12 +15,22 @@ from agentloop.pinn.engine import Engine
 from agentloop.pinn.formula import Formula
 from agentloop.pinn.kernels import DEPTH, pointwise_kernel, product_kernel
 
+_HUGE, _LINE = 2**22, 64
 _Argument = int | tuple[Tensor, int]
 """A number, or the address of a tensor plus an offset."""
 
 
 def can_record(formula: Formula) -> bool:
     return all(map(is_elementary, formula.definitions.values()))
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """NumPy asks for huge pages, so that a large matrix is several times cheaper to touch than torch's."""
+    size = math.prod(shape) * like.element_size()
+    if not like.is_cpu or size < _HUGE:
+        return like.new_empty(shape)
+    memory = torch.from_numpy(np.empty(size + _LINE, np.uint8))
+    return memory[-memory.data_ptr() % _LINE :][:size].view(like.dtype).view(shape)
 
 
 def _strides(tensor: Tensor) -> list[int]:
@@ -68,49 +78,59 @@ class Recording(Engine):
         self._calls.append((kernel, ctypes.addressof(words)))
 
     def _empty(self, like: Tensor, *shape: int) -> Tensor:
-        return self._spare[shape].pop() if self._spare[shape] else like.new_empty(shape)
+        return self._spare[shape].pop() if self._spare[shape] else empty(like, *shape)
 
     def release(self, jet: Tensor) -> None:
         self._spare[tuple(jet.shape)].append(jet)
 
     def _product(self, left: Tensor, right: Tensor, out: Tensor, start: Tensor | None = None) -> None:
-        """out = left @ right, for batches of matrices. The rows of `start` are added to the first ones."""
         itemsize, lanes = out.element_size(), self._registers.size // out.element_size()
         (batch, rows, depth), columns = left.shape, right.shape[2]
         # The kernels check no bounds.
         assert (right.shape[:2], out.shape) == ((batch, depth), (batch, rows, columns))
         assert (left.dtype, right.dtype) == (out.dtype, out.dtype)
         assert columns == 1 or out.stride(2) == 1
-        vectors = math.ceil(columns / lanes)
-        panels = math.ceil(vectors / self._most_vectors)
-        for low, high in itertools.pairwise(vectors * k // panels for k in range(panels + 1)):
-            height = 1 if rows < 3 else 6 if high - low == self._most_vectors else 8
-            first = low * lanes
-            added: list[_Argument] = [0, 0, 0]
+        widest, first = self._most_vectors * lanes, 0
+        while first < columns:
+            # Full panels go as one batch. The last two share what is left, since a narrow one is slow.
+            vectors = math.ceil((columns - first) / lanes)
+            vectors = math.ceil(vectors / math.ceil(vectors / self._most_vectors))
+            width = min(vectors * lanes, columns - first)
+            panels = max(1, (columns - first) // widest - 1) if batch == 1 and width == widest else 1
+            height = 1 if rows < 3 else 6 if vectors == self._most_vectors else 8
+            lefts, rights, outs = map(_strides, (left, right, out))
+            if panels > 1:
+                lefts[0], rights[0], outs[0] = 0, width * rights[2], width * itemsize
+            added: list[_Argument] = [0, 0, 0, 0]
             if start is not None:
-                added = [(start, first * itemsize), _strides(start)[0], len(start)]
+                added = [(start, first * itemsize), outs[0], _strides(start)[0], len(start)]
             self._note(
-                product_kernel(height, high - low, itemsize, self._registers),
+                product_kernel(height, vectors, itemsize, self._registers),
                 [
-                    *(batch, rows, depth, min(columns, high * lanes) - first, (self._scratch[1], 0)),
-                    *((left, 0), *_strides(left)),
-                    *((right, first * _strides(right)[2]), *_strides(right)),
-                    *((out, first * itemsize), *_strides(out)[:2]),
+                    *(batch * panels, rows, depth, width, (self._scratch, self._scratch.shape[1])),
+                    *((left, 0), *lefts),
+                    *((right, first * rights[2]), *rights),
+                    *((out, first * itemsize), *outs[:2]),
                     *added,
                 ],
             )
+            first += panels * width
+
+    def multiply(self, left: Tensor, right: Tensor, out: Tensor, start: Tensor | None = None) -> None:
+        """out = left @ right, with the rows of `start` added to the first ones."""
+        self._product(left[None], right[None], out[None], start)
 
     def affine(self, jet: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         out = self._empty(jet, *jet.shape[:2], matrix.shape[1])
         start = None if bias is None else bias.expand(out.shape[1:])
-        self._product(_rows(jet)[None], matrix[None], _rows(out)[None], start)
+        self.multiply(_rows(jet), matrix, _rows(out), start)
         return out
 
     def add_affine(self, jet: Tensor, matrix: Tensor, out: Tensor) -> None:
-        self._product(_rows(jet)[None], matrix[None], _rows(out)[None], _rows(out))
+        self.multiply(_rows(jet), matrix, _rows(out), _rows(out))
 
     def add_outer(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        self._product(_rows(left).T[None], _rows(right)[None], out[None], out)
+        self.multiply(_rows(left).T, _rows(right), out, out)
 
     def write_outers(self, left: Tensor, right: Tensor, out: Tensor) -> None:
         self._product(left.permute(1, 2, 0), right.transpose(0, 1), out)

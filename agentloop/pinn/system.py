@@ -12,6 +12,7 @@ from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import emphasis
 from agentloop.pinn.prior import likeliest_penalty, roughness_penalty
+from agentloop.pinn.recording import empty
 from agentloop.pinn.sheet import Sheet
 from agentloop.problem.model import Points, Term
 from agentloop.spec.cost import crowds_corners
@@ -106,7 +107,7 @@ class System:
     def jacobian(self, last_layer: bool = False) -> Tensor:
         """With `last_layer`, only the columns of `Model.last_layer_index`."""
         width = len(self.model.last_layer_index() if last_layer else self.parameters)
-        matrix = self.parameters.new_empty(len(self.weights) + len(self._penalty), width)
+        matrix = empty(self.parameters, len(self.weights) + len(self._penalty), width)
         for block in self.blocks:
             block.sheet.write_jacobian(block.index, self.weights[block.rows], matrix[block.rows], last_layer)
         matrix[len(self.weights) :] = 0

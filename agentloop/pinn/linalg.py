@@ -40,7 +40,7 @@ def gram(matrix: Tensor) -> Tensor:
 
 
 def cholesky(upper: Tensor, diagonal: Tensor) -> Tensor | None:
-    """R with R.T @ R = upper + diag(diagonal), in the upper triangle. None if that is not positive definite."""
+    """In its upper triangle, R with R.T @ R = upper + diag(diagonal). None unless that is definite."""
     lower = empty(upper, *upper.shape).copy_(upper.T)
     lower.diagonal().add_(diagonal)
     step = _BLOCK if _by_blocks(upper) else len(upper)
@@ -75,12 +75,13 @@ def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
         return whole
     triangle = empty(columns, size, size).zero_()
     factor = lapack.get_lapack_funcs("geqrt", [columns.numpy()])
-    step = size if size < _SMALL else _BLOCK if size < 2500 else 2 * _BLOCK
+    step = size if size < _SMALL else _BLOCK if size < 1600 else 2 * _BLOCK
     for start in range(0, size, step):
         panel, rest = columns[start : start + step], columns[start + step :]
         width, stop = len(panel), start + len(panel)
         stacked = torch.cat([ridge * torch.eye(width, dtype=panel.dtype), panel], 1).numpy().T
-        factored, mixing = map(torch.from_numpy, factor(width if len(rest) else min(width, 32), stacked, overwrite_a=1)[:2])
+        inner = width if len(rest) else min(width, _BLOCK // 2)
+        factored, mixing = map(torch.from_numpy, factor(inner, stacked, overwrite_a=1)[:2])
         triangle[start:stop, start:stop] = factored[:width].triu()
         if len(rest):
             # The top of V is the identity, and the rest is still zero in those rows.
@@ -94,7 +95,8 @@ def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
 
 def column_norms(matrix: Tensor) -> Tensor:
     """With a floor, so that scaling by them does not blow up a column that holds only rounding."""
-    norms: Tensor = torch.linalg.vector_norm(matrix, dim=0)
+    # Along the first axis, torch's own norm is several times slower.
+    norms = torch.stack([part.square().sum(0) for part in torch.split(matrix, _BLOCK)]).sum(0).sqrt_()
     return norms.clamp_(min=max(float(norms.max()) * 1e-10, 1e-30))
 
 
@@ -108,7 +110,8 @@ class LeastSquares:
         columns[-1] = right
         triangle = _ridge_triangle(columns, ridge)
         del columns
-        self._triangle, projected = triangle[:-1, :-1].contiguous(), triangle[:-1, -1:]
+        self._triangle = empty(matrix, len(self._norms), len(self._norms)).copy_(triangle[:-1, :-1])
+        projected = triangle[:-1, -1:].clone()
         self.solution: Tensor = (
             torch.linalg.solve_triangular(self._triangle, projected, upper=True)[:, 0] / self._norms
         )

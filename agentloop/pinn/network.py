@@ -204,11 +204,9 @@ class Network:
                 (source,) = node.sources
                 yield node.start, adjoint, tape[source]
                 yield node.biases.start, ones, adjoint[:1]
-                if node.start == first:
-                    return
                 if source in adjoints:
                     engine.add_affine(adjoint, node.matrix(parameters), adjoints[source])
-                elif source:
+                elif source and node.start > first:
                     adjoints[source] = engine.affine(adjoint, node.matrix(parameters))
             else:
                 pulled = engine.pointwise(
@@ -225,6 +223,8 @@ class Network:
                     engine.release(terms)
             if adjoint is not seed:
                 engine.release(adjoint)
+            if not adjoints:
+                return
 
 
 _HIDDEN: dict[str, Callable[[Network, int], int]] = {

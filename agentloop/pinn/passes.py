@@ -13,6 +13,7 @@ from agentloop.pinn.jets import ChainRule
 from agentloop.pinn.network import Network
 from agentloop.pinn.recording import Recording, can_record
 
+_CHUNK_BYTES, _LEAST_ROWS = 400_000, 1536
 _EAGER = ContextVar("eager", default=False)
 
 
@@ -46,30 +47,45 @@ class Passes:
 
 
 class _RecordedPasses(Passes):
+    """By chunks of points, so that each layer finds the jet of the one before in the cache."""
+
     _body: Network
 
     def __init__(self, body: Network, inputs: Tensor, rule: ChainRule) -> None:
-        super().__init__(body, inputs, rule)
-        self._seed = inputs.new_empty(*inputs.shape[:2], body.layers[-1].outputs)
-        self._forward: dict[bool, tuple[Recording, Tensor]] = {}
+        channels, points, _ = inputs.shape
+        rows = max(_LEAST_ROWS, _CHUNK_BYTES // (body.layers[-1].inputs * inputs.element_size()))
+        parts = inputs.tensor_split(min(points, max(1, channels * points // rows)), 1)
+        super().__init__(body, [part.contiguous() for part in parts], rule)
+        self._sizes = [part.shape[1] for part in parts]
+        self._seeds = [inputs.new_empty(channels, size, body.layers[-1].outputs) for size in self._sizes]
+        self._tape = [[] for _ in parts]
+        self._forward: dict[bool, tuple[Recording, list[Tensor]]] = {}
         self._backward: dict[tuple[int, ...], Recording] = {}
 
     def forward(self, parameters: Tensor, record: bool) -> Tensor:
         if record not in self._forward:
-            recording, tape = Recording(parameters), self._tape if record else None
+            recording = Recording(parameters)
             self._forward[record] = (
                 recording,
-                self._body.push(recording, parameters, self._inputs, self._rule, tape),
+                [
+                    self._body.push(recording, parameters, inputs, self._rule, tape if record else None)
+                    for inputs, tape in zip(self._inputs, self._tape, strict=True)
+                ],
             )
-        recording, output = self._forward[record]
+        recording, outputs = self._forward[record]
         recording.play(parameters)
-        return output * self._body.gain
+        output = torch.cat(outputs, 1)
+        return output if self._body.gain == 1 else output.mul_(self._body.gain)
 
     def backward(self, parameters: Tensor, seed: Tensor, out: Tensor) -> None:
         if (layout := (*out.shape, *out.stride())) not in self._backward:
-            self._backward[layout] = Recording(parameters, out)
-            self._body.pull(self._backward[layout], parameters, self._tape, self._rule, self._seed, out)
-        torch.mul(seed, self._body.gain, out=self._seed)
+            recording = self._backward[layout] = Recording(parameters, out)
+            targets = [out] * len(self._sizes) if out.dim() == 1 else out.split_with_sizes(self._sizes)
+            # The last chunk is the likeliest to be in a cache still.
+            for tape, part, target in reversed(list(zip(self._tape, self._seeds, targets, strict=True))):
+                self._body.pull(recording, parameters, tape, self._rule, part, target)
+        seed = seed if self._body.gain == 1 else seed * self._body.gain
+        torch.split_with_sizes_copy(seed, self._sizes, 1, out=self._seeds)
         self._backward[layout].play(parameters, out)
 
 

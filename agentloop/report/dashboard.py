@@ -1,4 +1,4 @@
-"""The live view of a run: a few lines, each of which is cut to the terminal's width."""
+"""The live view of a run, fitted to a terminal of any size."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,15 @@ from agentloop.evolution.ranking import score
 from agentloop.evolution.state import State
 from agentloop.report.descent import score_name
 from agentloop.report.plain import duration, number, one_line
-from agentloop.report.result import llm_line
+from agentloop.report.result import dollars
 from agentloop.report.summary import leaders, llm_use
 from agentloop.report.watch import Watch
 from agentloop.spec.identity import describe, describe_changes
 
-_CURVE_ROWS, _CURVE_COLUMNS = 3, 48
+_CURVE_ROWS, _CURVE_COLUMNS = 3, 64
 _MOST_LEADERS = 5
+_ABOVE_WORKERS = 17
+"""Lines for everything else. The workers get the rest, or a third of a low terminal."""
 
 
 class Glyphs(NamedTuple):
@@ -30,43 +32,39 @@ class Glyphs(NamedTuple):
 BLOCKS, ASCII = Glyphs("━", "─", " ▁▂▃▄▅▆▇█"), Glyphs("#", "-", " _.o#")
 
 
-def _phase(state: State) -> str:
-    if state.stopped:
-        return "finishing"
-    return f"generation {max(0, state.generation.number)} of 0-{state.settings.generations - 1}"
-
-
-def _time_left(watch: Watch, now: float) -> list[str]:
-    left, settings = watch.seconds_left(now), watch.state.settings
-    may_stop = not watch.state.stopped and (settings.early_stop or settings.tolerance)
-    return (
-        [] if left is None else [f"about {duration(left)} left{' unless it stops early' if may_stop else ''}"]
-    )
-
-
-def _bill(state: State) -> list[str]:
-    """Of the calls that are settled. Those in flight are no news."""
-    if not state.spending.measured:
-        return []
-    settled = state._replace(spending=state.spending._replace(reserved={}))
-    cap = state.opened and state.opened.operations.max_cost
-    return [llm_line(llm_use(settled)) + (f" (cap ${cap:g})" if cap else "")]
-
-
 def standing(watch: Watch, now: float | None = None) -> str:
-    """One line for the end of a generation. With the time, it also has what the live view would show."""
+    """One line for the end of a generation. Given the time, it adds what the dashboard would have said."""
     state, best = watch.state, leaders(watch.state)[0]
-    record = f"best {score_name(state.objective)} {number(score(best.result.metrics, state.objective))}"
-    parts = [
-        f"{_phase(state)} ends: {record}, by a {best.design.operator} of generation {best.design.generation}"
+    generation, value = state.generation.number, number(score(best.result.metrics, state.objective))
+    origin = f"new, by {best.design.operator}" if best.design.generation == generation else "as before"
+    line = f"generation {generation}: best {score_name(state.objective)} {value} ({origin})"
+    return line if now is None else ", ".join([line, *_time_left(watch, now), *_bill(state)])
+
+
+def frame(watch: Watch, now: float, width: int, height: int, glyphs: Glyphs) -> Text:
+    """The workers come last, since their number changes. What is too much for the height is left out."""
+    state = watch.state
+    phase = f"generation {max(0, state.generation.number)} of 0-{state.settings.generations - 1}"
+    title = f"{one_line(state.start.name, 24)}: {'finishing' if state.stopped else phase}"
+    times = [f"{duration(now - watch.opened)} gone", *_time_left(watch, now)]
+    lines = [
+        Text(),
+        *_packed([title, *times], width, "bold"),
+        *_packed([*_counts(watch), *_bill(state)], width),
     ]
-    return "; ".join(parts if now is None else [*parts, *_time_left(watch, now), *_bill(state)])
+    workers = _workers(watch, now, width, max(2, height // 3, height - _ABOVE_WORKERS), glyphs)
+    sections = [list(_curve(watch, width, glyphs)), list(_leaderboard(state))] if watch.records else []
+    for section in sections:
+        room = height - 3 - len(lines) - len(workers)
+        if room >= min(len(section), 1 + _CURVE_ROWS):
+            lines += [Text(), *section[:room]]
+    return Text("\n", no_wrap=True, overflow="crop").join([*lines, Text(), *workers])
 
 
-def curve(scores: Sequence[float], columns: int, levels: str) -> list[str]:
+def bars(scores: Sequence[float], columns: int, levels: str) -> list[str]:
     """Rows of bars on a logarithmic scale, from the top. The least score still has a bar."""
     logs = [math.log(min(max(value, 1e-300), 1e300)) for value in scores]
-    columns = min(columns, 2 * len(logs))
+    columns = max(2, min(columns, 2 * len(logs)))
     low, span, steps = min(logs), max(logs) - min(logs), len(levels) - 1
     chosen = (logs[round(column * (len(logs) - 1) / (columns - 1))] for column in range(columns))
     heights = [1 + round((_CURVE_ROWS * steps - 1) * (log - low) / span) if span else 1 for log in chosen]
@@ -76,76 +74,69 @@ def curve(scores: Sequence[float], columns: int, levels: str) -> list[str]:
     ]
 
 
-class Dashboard:
-    def __init__(self, watch: Watch, glyphs: Glyphs) -> None:
-        self._watch, self._glyphs = watch, glyphs
-        self._worker_rows = 1
-        """It never falls, so that the lines below stay in their places."""
+def _packed(phrases: Sequence[str], width: int, style: str = "") -> list[Text]:
+    """As many to a line as fit, so that a narrow terminal cuts off no figure."""
+    lines = list(phrases[:1])
+    for phrase in phrases[1:]:
+        joined = f"{lines[-1]}, {phrase}"
+        lines[-1:] = [joined] if len(joined) <= width else [lines[-1], phrase]
+    return [Text(line, style) for line in lines]
 
-    def frame(self, now: float, width: int, height: int) -> Text:
-        lines = [Text(), *self._heading(now), *self._workers(now, width, height)]
-        if self._watch.records:
-            lines += [Text(), *self._curve(width), Text(), *self._leaderboard()]
-        return Text("\n", no_wrap=True, overflow="crop").join(lines[: height - 1])
 
-    def _heading(self, now: float) -> Iterator[Text]:
-        watch, state = self._watch, self._watch.state
-        times = ", ".join([duration(now - watch.opened), *_time_left(watch, now)])
-        yield Text.assemble((one_line(state.start.name, 30), "bold"), f"  {_phase(state)}  ", (times, "dim"))
-        calls = sum(call.reply is None for call in state.calls.values())
-        jobs = sum(job.result is None for job in state.jobs.values())
-        yield Text(
-            f"Calls: {len(watch.in_flight)} in flight, {calls - len(watch.in_flight)} waiting. "
-            f"Jobs: {len(watch.running)} running, {jobs - len(watch.running)} waiting."
+def _time_left(watch: Watch, now: float) -> Iterator[str]:
+    settings = watch.state.settings
+    may_stop = not watch.state.stopped and (settings.early_stop or settings.tolerance)
+    if (left := watch.seconds_left(now)) is not None:
+        yield f"about {duration(left)} left{' unless it stops early' if may_stop else ''}"
+
+
+def _counts(watch: Watch) -> Iterator[str]:
+    yield f"calls in flight: {len(watch.in_flight)}"
+    yield f"jobs waiting: {sum(job.result is None for job in watch.state.jobs.values()) - len(watch.running)}"
+
+
+def _bill(state: State) -> Iterator[str]:
+    if (use := llm_use(state)).calls:
+        cap = state.opened and state.opened.operations.max_cost
+        yield f"{use.input_tokens:,} tokens in and {use.output_tokens:,} out"
+        yield dollars(use.cost) + (f" of at most ${cap:g}" if cap else "")
+
+
+def _workers(watch: Watch, now: float, width: int, most: int, glyphs: Glyphs) -> list[Text]:
+    lines, length = [], min(20, width // 6)
+    for key, job in watch.running.items():
+        done = round(job.fraction * length)
+        bar = (glyphs.done * done, "cyan"), (glyphs.to_do * (length - done), "dim")
+        figures = f" {job.fraction:4.0%} {duration(now - job.began):>6}  {one_line(key):<11}  "
+        lines.append(Text.assemble("  ", *bar, figures, (one_line(_doing(watch.state, key)), "dim")))
+    if len(lines) > most:
+        lines[most - 1 :] = [Text(f"  and {len(lines) - most + 1} more", "dim")]
+    return lines
+
+
+def _doing(state: State, key: str) -> str:
+    request = state.jobs[key].event
+    if not isinstance(request.job, TrainJob):
+        return f"{'polishes' if request.job.kind == 'polish' else 'judges'} {request.fingerprint[:8]}"
+    design = state.generation.pool.get(request.fingerprint)
+    return describe_changes(design.changes if design else ()) or describe(request.job.spec)
+
+
+def _curve(watch: Watch, width: int, glyphs: Glyphs) -> Iterator[Text]:
+    yield Text(f"  best {score_name(watch.state.objective)}, by training", "dim")
+    rows = bars(watch.records, min(_CURVE_COLUMNS, width - 12), glyphs.levels)
+    low, high = min(watch.records), max(watch.records)
+    labels = [number(high) if high > low else "", *[""] * (len(rows) - 2), number(low)]
+    for label, row in zip(labels, rows, strict=True):
+        yield Text.assemble(f"{label:>10} ", (row, "green"))
+
+
+def _leaderboard(state: State) -> Iterator[Text]:
+    yield Text(f"{'score':>10}  gen  {'from':<9}  design", "dim")
+    for place, training in enumerate(leaders(state)[:_MOST_LEADERS]):
+        design, value = training.design, number(score(training.result.metrics, state.objective))
+        yield Text.assemble(
+            (f"{value:>10}", "" if place else "green"),
+            f"  {design.generation:>3}  {design.operator:<9}  {one_line(design.fingerprint[:8])} ",
+            (one_line(describe(design.proposal.spec)), "dim"),
         )
-        yield from map(Text, _bill(state))
-
-    def _workers(self, now: float, width: int, height: int) -> list[Text]:
-        running, most, bar = self._watch.running, max(2, height - 16), min(20, width // 6)
-        lines = []
-        for key, job in running.items():
-            done = round(job.fraction * bar)
-            lines.append(
-                Text.assemble(
-                    (f"  {self._glyphs.done * done}", "cyan"),
-                    (self._glyphs.to_do * (bar - done), "dim"),
-                    f" {job.fraction:4.0%} {duration(now - job.began):>6}  {one_line(key):<11} ",
-                    (self._doing(key), "dim"),
-                )
-            )
-        if len(lines) > most:
-            lines[most - 1 :] = [Text(f"  and {len(lines) - most + 1} more", "dim")]
-        self._worker_rows = min(most, max(self._worker_rows, len(lines)))
-        return lines + [Text()] * (self._worker_rows - len(lines))
-
-    def _doing(self, key: str) -> str:
-        state = self._watch.state
-        request = state.jobs[key].event
-        if not isinstance(request.job, TrainJob):
-            verb = "polishes" if request.job.kind == "polish" else "judges"
-            return f"{verb} {one_line(request.fingerprint[:8])}"
-        design = state.generation.pool.get(request.fingerprint)
-        return one_line(describe_changes(design.changes if design else ()) or describe(request.job.spec))
-
-    def _curve(self, width: int) -> Iterator[Text]:
-        records = self._watch.records
-        yield Text(f"Best {score_name(self._watch.state.objective)}, training by training", "bold")
-        rows = curve(records, max(2, min(_CURVE_COLUMNS, width - 13)), self._glyphs.levels)
-        labels = [
-            number(max(records)) * (max(records) > min(records)),
-            *[""] * (len(rows) - 2),
-            number(min(records)),
-        ]
-        for label, row in zip(labels, rows, strict=True):
-            yield Text.assemble((f"{label:>10} ", "dim"), (row, "green"))
-
-    def _leaderboard(self) -> Iterator[Text]:
-        state = self._watch.state
-        yield Text(f"{'score':>10}  gen  {'from':<9}  design", "bold")
-        for place, training in enumerate(leaders(state)[:_MOST_LEADERS]):
-            design, value = training.design, number(score(training.result.metrics, state.objective))
-            yield Text.assemble(
-                (f"{value:>10}", "" if place else "green"),
-                f"  {design.generation:>3}  {design.operator:<9}  {one_line(design.fingerprint[:8])} ",
-                (one_line(describe(design.proposal.spec)), "dim"),
-            )

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from agentloop.events.settings import Objective
 from agentloop.report.summary import Summary, TrainingSummary
-from agentloop.spec.identity import describe, describe_changes
 
 Family = Mapping[str, TrainingSummary]
 """Trainings by fingerprint, oldest first."""
@@ -32,10 +31,6 @@ def records(summary: Summary, winner: TrainingSummary) -> list[TrainingSummary]:
         if best.generation < winner.generation and (not found or winner.score < best.score < found[-1].score):
             found.append(best)
     return [*found, winner]
-
-
-def what_is_new(training: TrainingSummary) -> str:
-    return describe_changes(training.changes) or describe(training.spec)
 
 
 def score_name(objective: Objective) -> str:

@@ -14,7 +14,7 @@ from agentloop.events import types as events
 from agentloop.events.entry import Entry
 from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
-from agentloop.report.dashboard import ASCII, BLOCKS, Dashboard, standing
+from agentloop.report.dashboard import ASCII, BLOCKS, frame, standing
 from agentloop.report.trace import Trace, is_setback, narrate
 from agentloop.report.watch import Fractions, Watch
 
@@ -38,7 +38,6 @@ def _follow(
     watch = Watch(itertools.takewhile(lambda entry: entry.seq <= after, read_entries(folder)))
     trace = Trace(stream)
     console = trace.console
-    dashboard = console and Dashboard(watch, ASCII if console.options.ascii_only else BLOCKS)
     live = Live(
         console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
     )
@@ -48,11 +47,12 @@ def _follow(
             finished = done.wait(POLL)
             # Read first and print afterwards: a reader that waits for a terminal holds back checkpoints.
             for entry in list(read_entries(folder, watch.fold.last.seq)):
-                if line := _news(watch, entry, has_dashboard=bool(dashboard)):
+                if line := _news(watch, entry, has_dashboard=console is not None):
                     trace.say(entry, line)
             watch.advance(fractions)
-            if dashboard:
-                live.update(dashboard.frame(time.time(), *live.console.size), refresh=True)
+            if console:
+                glyphs = ASCII if console.options.ascii_only else BLOCKS
+                live.update(frame(watch, time.time(), *console.size, glyphs), refresh=True)
 
 
 @contextmanager

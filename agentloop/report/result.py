@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from agentloop.events.types import StopReason
-from agentloop.report.descent import Family, ancestry, family_of, records, score_name, what_is_new
+from agentloop.report.descent import Family, ancestry, family_of, records, score_name
 from agentloop.report.plain import number, one_line, plain
 from agentloop.report.summary import Best, LlmUse, Summary, TrainingSummary, Use
-from agentloop.spec.identity import describe
+from agentloop.spec.identity import changes, describe, describe_changes
 
 STOP_REASONS: dict[StopReason, str] = {
     "generations": "after its last generation",
@@ -111,16 +112,18 @@ def _best(best: Best) -> Iterator[str]:
 
 
 def _improvements(summary: Summary, best: Best) -> Iterator[str]:
-    """Where the search began, its largest gains in their order, and the polish."""
+    """Where the search began, its largest gains with what set each apart from the best before, and the polish."""
     course = records(summary, family_of(summary)[best.fingerprint])
-    falls = {
-        new.key: new.score / old.score for old, new in itertools.pairwise(course) if new.score < old.score
-    }
-    listed = sorted(falls, key=falls.__getitem__)[:_LISTED_GAINS]
-    rows = [
-        (f"generation {t.generation}", number(t.score), one_line(f"{t.operator}: {what_is_new(t)}", 90))
-        for t in course
-        if t is course[0] or t.key in listed
+    steps = [(old, new) for old, new in itertools.pairwise(course) if new.score < old.score]
+    largest = sorted(steps, key=lambda step: step[1].score / step[0].score)[:_LISTED_GAINS]
+
+    def row(training: TrainingSummary, news: str) -> tuple[str, str, str]:
+        words = textwrap.shorten(f"{training.operator}: {news}", 90, placeholder=" ...")
+        return f"generation {training.generation}", number(training.score), words
+
+    rows = [row(course[0], describe(course[0].spec))]
+    rows += [
+        row(new, describe_changes(changes(old.spec, new.spec))) for old, new in steps if (old, new) in largest
     ]
     rows += [("polish", number(best.score), "")] * best.polished
     if rows[1:]:
@@ -157,7 +160,7 @@ def _lineage(best: Best, family: Family) -> str:
             training.fingerprint,
             " ".join((training.operator, *(parent[:8] for parent in training.parents))),
             number(training.score),
-            what_is_new(training),
+            describe_changes(training.changes) or describe(training.spec),
         )
         for training in ancestry(best.fingerprint, family)
     ]

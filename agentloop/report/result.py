@@ -112,7 +112,7 @@ def _best(best: Best) -> Iterator[str]:
 
 
 def _improvements(summary: Summary, best: Best) -> Iterator[str]:
-    """Where the search began, its largest gains with what set each apart from the best before, and the polish."""
+    """Where the search began, its largest gains, each against the best before it, and the polish."""
     course = records(summary, family_of(summary)[best.fingerprint])
     steps = [(old, new) for old, new in itertools.pairwise(course) if new.score < old.score]
     largest = sorted(steps, key=lambda step: step[1].score / step[0].score)[:_LISTED_GAINS]

@@ -98,7 +98,7 @@ class Trace:
 
 def narrate(event: events.Event) -> str:
     key = getattr(event, "key", "")
-    return one_line(f"{key} {_words(event)}", 300)
+    return one_line(f"{key} {_words(event)}", 1000)
 
 
 def _slots(slots: tuple[events.Slot, ...]) -> str:

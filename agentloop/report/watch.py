@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agentloop.events import types as events
 from agentloop.events.entry import Entry
-from agentloop.events.jobs import EstimateJob, Job, JobResult, Trained, TrainJob
+from agentloop.events.jobs import EstimateJob, Job, JobFailed, JobResult, Trained, TrainJob
 from agentloop.evolution import policy
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.ranking import score
@@ -28,7 +28,11 @@ def _work_ahead(state: State) -> float:
     work = sum(_work(request.job) for request, result in state.jobs.values() if result is None)
     if not state.stopped:
         trainings = settings.trainings * (settings.generations - generation.number - 1)
-        trainings += 0 if generation.closed else max(0, settings.trainings - len(generation.picks))
+        if not generation.closed:
+            begun = sum(
+                key in state.jobs and not isinstance(got, JobFailed) for key, _, got in state.picked()
+            )
+            trainings += settings.trainings - begun
         work += trainings * policy.training_budget(settings).work
         work += sum(budget.work for budget in policy.polish_budgets(settings))
     return work

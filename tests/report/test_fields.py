@@ -79,12 +79,12 @@ def test_a_time_that_runs_backwards_is_drawn_forwards():
 def test_a_line_follows_a_thin_layer_to_the_end_of_its_range():
     task = task_of("""
         fields = ["u"]
-        equations = ["1e-5*u_t + u = 0"]
+        equations = ["1e-5*u_t + u^2 = 0"]
         domain.t = [0, 1]
         conditions."t = 0" = "u = 1"
     """)
-    (line,) = charts(task, "exp(-t/1e-5)")["Solution", ""].series
-    assert_allclose(line.y, np.exp(-line.x / 1e-5), atol=1e-9)
+    (line,) = charts(task, "1/(1 + t/1e-5)")["Solution", ""].series
+    assert_allclose(line.y, 1 / (1 + line.x / 1e-5), atol=1e-9)
     assert line.y.max() > 0.99
 
 
@@ -122,7 +122,9 @@ def test_the_fit_has_a_curve_for_each_sensor_and_an_unknown_function_its_own_arg
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("values", [(0, 0), (np.nan, np.nan), (np.inf, 0), (1e-300, 1e300)], ids=str)
+@pytest.mark.parametrize(
+    "values", [(0, 0), (np.nan, np.nan), (np.inf, 0), (1e-300, 1e300), (1e-99, 1e99)], ids=str
+)
 def test_values_without_a_range_can_be_drawn(values):
     square = np.array([values, values], dtype=float)
     for chart in (

@@ -34,7 +34,8 @@ def xterm(monkeypatch):
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     run = tmp_path_factory.mktemp("live") / "run"
-    return run, Stage(job_delay=lambda: 0.01).search(run, generations=6, workers=2, max_cost=5)
+    stage = Stage(call_delay=lambda: 0.02, job_delay=lambda: 0.01)
+    return run, stage.search(run, generations=6, workers=2, max_cost=5)
 
 
 def until(run, kind, key):
@@ -79,10 +80,13 @@ def test_the_dashboard_keeps_its_figures_in_any_terminal(searched, width, height
 
 
 def test_calls_are_in_flight_until_they_are_answered(searched):
-    entries = until(searched[0], "call_answered", "g0/proposal/2/0")
-    sent, answered = (sum(entry.type == kind for entry in entries) for kind in ("call_sent", "call_answered"))
-    assert sent > answered
-    assert f"calls in flight: {sent - answered}," in frame(Watch(entries), 1, 80, 24, BLOCKS).plain
+    entries = entries_of(searched[0])
+    watch, expected = Watch(entries[:1]), [0]
+    for entry in entries[1:]:
+        watch.add(entry)
+        expected.append(expected[-1] + {"call_sent": 1, "call_answered": -1}.get(entry.type, 0))
+        assert f"calls in flight: {expected[-1]}," in frame(watch, 1, 80, 24, BLOCKS).plain
+    assert max(expected) > 1
 
 
 def test_the_curve_is_logarithmic_and_keeps_both_ends():
@@ -140,7 +144,7 @@ def test_the_end_of_a_run_names_its_three_largest_gains(searched):
         ("polish", f"{summary.best.score:.2e}")
     ]
     assert [row[:2] for row in rows] == expected
-    assert all("learning_rate" in row[2] for row in rows[:-1])
+    assert all(" -> " in row[2] for row in rows[1:-1])
 
 
 @pytest.mark.parametrize(

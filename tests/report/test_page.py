@@ -43,7 +43,15 @@ TASK = task_of(f"""
     conditions.boundary = "u = 0"
     reference.u = "x*(1 - x)/2"
 """)
-FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+FLAGS = (
+    "headless",
+    "disable-gpu",
+    "disable-quic",
+    "no-first-run",
+    "disable-background-networking",
+    "disable-component-update",
+    "disable-sync",
+)
 
 
 def hostile_designer(request):
@@ -97,7 +105,7 @@ def browser(searched, tmp_path_factory):
     options.binary_location = chromium
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
     for flag in (
-        *FLAGS.split(),
+        *FLAGS,
         f"user-data-dir={tmp_path_factory.mktemp('profile')}",
         *["no-sandbox"] * as_root,
     ):
@@ -147,7 +155,7 @@ def test_a_script_would_not_run_even_if_it_got_in(browser):
 
 
 def test_every_prompt_and_reply_is_there_to_the_letter_with_the_cost(browser, searched):
-    run, summary = searched
+    run, _ = searched
     prompts = [sent.prompt for sent in events_of(run, CallSent)]
     replies = [answered.reply.text for answered in events_of(run, CallAnswered)]
     assert HOSTILE in replies

@@ -21,7 +21,8 @@ from agentloop.problem.model import Array
 BLUE, ORANGE, GREEN, GREY, INK = "#2563c9", "#d9730d", "#14855c", "#9aa3b0", "#1c2430"
 _DECADES = 4
 """The most that the colours of a magnitude span."""
-_LEAST = 1e-300
+_MOST = 1e100
+"""On a logarithmic axis, whose ticks must not overflow."""
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "agentloop",
@@ -131,24 +132,30 @@ def _label_powers(axis: Axis) -> None:
     axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
 
 
+def _placeable(values: ArrayLike, is_log: bool) -> Array:
+    """With NaN for what has no place on the axis."""
+    numbers = np.asarray(values, dtype=float)
+    return np.where((numbers > 1 / _MOST) & (numbers < _MOST), numbers, np.nan) if is_log else numbers
+
+
 def _draw_lines(axes: Axes, chart: Lines) -> None:
-    drawn = [
-        axes.plot(series.x, series.y, color=series.colour, **_MARKS[series.mark])[0]
-        for series in chart.series
-    ]
-    for name, axis, is_log in (("x", axes.xaxis, chart.x_kind == "log"), ("y", axes.yaxis, chart.log_y)):
-        values = np.concatenate([np.ravel(getattr(series, name)) for series in chart.series]).astype(float)
-        if is_log and len(positive := values[(values > 0) & np.isfinite(values)]):
-            getattr(axes, f"set_{name}scale")("log", nonpositive="mask")
-            margin = max(1.5, (positive.max() / positive.min()) ** 0.06)
-            getattr(axes, f"set_{name}lim")(positive.min() / margin, positive.max() * margin)
-            _label_powers(axis)
+    xs = [_placeable(series.x, chart.x_kind == "log") for series in chart.series]
+    ys = [_placeable(series.y, chart.log_y) for series in chart.series]
+    named = {}
+    for x, y, series in zip(xs, ys, chart.series, strict=True):
+        (named[series.label],) = axes.plot(x, y, color=series.colour, **_MARKS[series.mark])
+    named.pop("", None)
+    for name, values, is_log in (("x", xs, chart.x_kind == "log"), ("y", ys, chart.log_y)):
+        if is_log and not np.isnan(flat := np.concatenate(values)).all():
+            low, high = np.nanmin(flat), np.nanmax(flat)
+            margin = max(1.5, (high / low) ** 0.06)
+            axes.set(**{f"{name}lim": (low / margin, high * margin)})
+            axes.set(**{f"{name}scale": "log"})
+            _label_powers(getattr(axes, f"{name}axis"))
     if chart.x_kind == "whole":
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.grid()
-    if named := {
-        series.label: line for series, line in zip(chart.series, drawn, strict=True) if series.label
-    }:
+    if len(named) > 1:
         columns = len(named) if len(named) < 4 else -(-len(named) // 2)
         axes.legend(
             named.values(),
@@ -165,7 +172,7 @@ def _draw_lines(axes: Axes, chart: Lines) -> None:
 def _colours(chart: Map) -> tuple[str, Normalize]:
     known = chart.values[np.isfinite(chart.values)]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    if chart.is_magnitude and high > _LEAST:
+    if chart.is_magnitude and high > 1 / _MOST:
         # Where a residual changes its sign it is as small as one likes, which would waste the colours.
         low = np.clip(np.quantile(known, 0.03), high / 10**_DECADES, high / 10)
         return "magma_r", LogNorm(low, high, clip=True)

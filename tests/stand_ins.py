@@ -229,8 +229,9 @@ class _Worker:
     async def start(self):
         pass
 
-    async def run(self, source, job, models):
+    async def run(self, source, job, models, progress):
         self.stage.jobs.append(job)
+        progress(0.5)
         with self.stage.training.held():
             await anyio.sleep(self.stage.job_delay())
             return self.stage.run(source, job, models)

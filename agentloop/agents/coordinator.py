@@ -1,6 +1,7 @@
 """The agent that commits the search's decisions, and the block that all agents live in."""
 
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -38,7 +39,18 @@ async def _coordinate(journal: Journal) -> None:
 
 
 async def conduct(journal: Journal, services: Iterable[Service]) -> str | None:
-    """Run until the search ends, or return the cause for which it is suspended."""
+    """Run until the search ends, or return the cause for which it is suspended. Cancelling suspends too."""
+    try:
+        cause = await _work(journal, services)
+    except anyio.get_cancelled_exc_class():
+        await _suspend(journal, "Interrupted.")
+        raise
+    if cause:
+        await _suspend(journal, cause)
+    return cause
+
+
+async def _work(journal: Journal, services: Iterable[Service]) -> str | None:
     cause = None
     try:
         async with anyio.create_task_group() as agents:
@@ -48,13 +60,14 @@ async def conduct(journal: Journal, services: Iterable[Service]) -> str | None:
             agents.cancel_scope.cancel()
     except* (SuspensionError, StorageError) as causes:
         cause = str(first_leaf(causes))
-    if cause:
-        try:
-            await journal.commit(RunSuspended(reason=cause), NAME)
-        except StorageError:
-            # A log without a writer reads as suspended anyway, and the caller has the cause.
-            return cause
     return cause
+
+
+async def _suspend(journal: Journal, cause: str) -> None:
+    # A log without a writer reads as suspended anyway, and the caller has the cause.
+    with suppress(StorageError):
+        if not journal.state.ending:
+            await journal.commit(RunSuspended(reason=cause), NAME)
 
 
 def first_leaf(error: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Protocol
 
 import anyio
@@ -18,6 +19,8 @@ from agentloop.problem.source import TaskSource
 
 NAME = "executor"
 Outcome = tuple[JobResult, bytes | None]
+Progress = Callable[[float], None]
+"""Is told the fraction of a job that is done."""
 
 
 class WorkerLostError(Exception):
@@ -28,7 +31,9 @@ class Worker(Protocol):
     async def start(self) -> None:
         """Begin to warm up, without waiting for it."""
 
-    async def run(self, source: TaskSource, job: Job, models: Mapping[str, bytes]) -> Outcome:
+    async def run(
+        self, source: TaskSource, job: Job, models: Mapping[str, bytes], progress: Progress
+    ) -> Outcome:
         """Raises `WorkerLostError`, and can be used again after that."""
 
     async def aclose(self) -> None: ...
@@ -72,26 +77,38 @@ class Executor:
         source: TaskSource,
         request: JobRequested,
         record: Callable[[JobStarted | WorkerLost], Awaitable[None]],
+        progress: Progress = lambda _: None,
     ) -> Outcome:
         """A job that loses its worker runs again with the machine to itself, in case memory was the cause."""
         reason = ""
         for alone in (False, True):
             async with self._worker(alone=alone) as worker:
                 await record(JobStarted(key=request.key))
+                progress(0)
                 models = {model: folder.load_model(model) for model in _models(request.job)}
                 try:
-                    return await worker.run(source, request.job, models)
+                    return await worker.run(source, request.job, models, progress)
                 except WorkerLostError as error:
                     reason = str(error)
                     await record(WorkerLost(key=request.key, reason=reason))
         return JobFailed(reason=f"It lost its worker twice: {reason}"), None
 
-    async def serve(self, journal: Journal, folder: RunFolder, *, task_status: TaskStatus[None]) -> None:
+    async def serve(
+        self,
+        journal: Journal,
+        folder: RunFolder,
+        fractions: dict[str, float],
+        *,
+        task_status: TaskStatus[None],
+    ) -> None:
+        """`fractions` tells viewers how far each running job is, by key. It stays out of the log."""
+
         async def execute(request: JobRequested) -> None:
-            source = journal.state.start.source
+            source, progress = journal.state.start.source, partial(fractions.__setitem__, request.key)
             result, weights = await self.run(
-                folder, source, request, lambda event: journal.commit(event, NAME)
+                folder, source, request, lambda event: journal.commit(event, NAME), progress
             )
+            del fractions[request.key]
             if weights is not None:
                 await anyio.to_thread.run_sync(folder.save_model, weights)
             await journal.commit(JobFinished(key=request.key, result=result), NAME)

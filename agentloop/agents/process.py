@@ -11,7 +11,7 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from agentloop import children
-from agentloop.agents.executor import Outcome, WorkerLostError
+from agentloop.agents.executor import Outcome, Progress, WorkerLostError
 from agentloop.agents.journal import SuspensionError
 from agentloop.agents.wire import HEADER, Order, Report, frame
 from agentloop.events.jobs import Job
@@ -42,10 +42,13 @@ class ProcessWorker:
         assert process.stdout
         self._child, self._ready = (process, BufferedByteReceiveStream(process.stdout)), False
 
-    async def run(self, source: TaskSource, job: Job, models: Mapping[str, bytes]) -> Outcome:
+    async def run(
+        self, source: TaskSource, job: Job, models: Mapping[str, bytes], progress: Progress
+    ) -> Outcome:
         try:
             await self._warm()
-            return await self._exchange(Order(source=source, job=job, models=tuple(models)), *models.values())
+            order = Order(source=source, job=job, models=tuple(models))
+            return await self._exchange(progress, order, *models.values())
         except BaseException:
             await self.aclose()
             raise
@@ -67,7 +70,7 @@ class ProcessWorker:
                 await self.aclose()
         raise SuspensionError(f"A worker cannot start: {failure}")
 
-    async def _exchange(self, *contents: Order | bytes) -> Outcome:
+    async def _exchange(self, progress: Progress, *contents: Order | bytes) -> Outcome:
         assert self._child
         pipe = self._child[0].stdin
         assert pipe
@@ -77,9 +80,9 @@ class ProcessWorker:
             contextlib.suppress(anyio.BrokenResourceError, ConnectionError),
         ):
             await pipe.send(b"".join(map(frame, contents)))
-        while (result := (await self._report(self._patience)).result) is None:
-            pass
-        return result, await self._frame(self._patience) or None
+        while (report := await self._report(self._patience)).result is None:
+            progress(report.fraction)
+        return report.result, await self._frame(self._patience) or None
 
     async def _report(self, patience: float) -> Report:
         report = Report.model_validate_json(await self._frame(patience))

@@ -22,6 +22,7 @@ class Report(Record):
     """A frame of weights follows a result. It is empty if the job makes no model."""
 
     state: Literal["ready", "working", "done", "crashed"]
+    fraction: float = 0
     result: JobResult | None = None
     error: str = ""
 

@@ -43,7 +43,7 @@ def main(runtime: str, device: str, threads: str) -> None:
                 models,
                 device=device,
                 threads=int(threads),
-                progress=lambda _: send(Report(state="working")),
+                progress=lambda fraction: send(Report(state="working", fraction=fraction)),
             )
             send(Report(state="done", result=result), weights or b"")
     except Exception as error:

@@ -1,18 +1,27 @@
 """Wiring: one process takes a run over, and conducts it until it ends or is suspended."""
 
+import asyncio
 import platform
 import signal
 import threading
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from importlib.metadata import version
-from typing import NamedTuple, TextIO, TypeVar
+from typing import NamedTuple, ParamSpec, TextIO, TypeVar
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskStatus
+from anyio.from_thread import start_blocking_portal
 from anyio.lowlevel import checkpoint
 
 from agentloop.agents.calling import Switchboard
@@ -22,11 +31,13 @@ from agentloop.agents.executor import Executor, Worker, open_executor, worker_co
 from agentloop.agents.journal import Journal, SuspensionError
 from agentloop.agents.process import ProcessWorker
 from agentloop.api.options import validated
+from agentloop.api.reading import POLL
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
 from agentloop.events.jobs import JobResult
+from agentloop.events.log import read_entries
 from agentloop.events.settings import Agent, Operations, SearchSettings
-from agentloop.events.types import RunOpened
+from agentloop.events.types import Event, RunOpened
 from agentloop.evolution import policy
 from agentloop.evolution.state import State
 from agentloop.llm.designer import Designer
@@ -36,7 +47,9 @@ from agentloop.report.forecast import forecast
 from agentloop.report.plain import plain
 from agentloop.report.progress import show_progress
 
+P = ParamSpec("P")
 T = TypeVar("T")
+Listener = Callable[[Event], object]
 
 
 def _resolve_device(name: str) -> str:
@@ -57,12 +70,31 @@ class Backends:
 
 
 DEFAULT_BACKENDS = Backends()
+_OF_HARDWARE = ("workers", "threads", "device")
 
 
 class Hardware(NamedTuple):
     operations: Operations
     """With the device that was found."""
     executor: Executor
+
+
+class Venue(NamedTuple):
+    """Where a run takes place, and who watches. None of this changes its result."""
+
+    backends: Backends = DEFAULT_BACKENDS
+    hardware: Hardware | None = None
+    """Already open, and shared with other runs."""
+    progress: TextIO | None = None
+    on_event: Listener | None = None
+    signals: bool = False
+    """Take over SIGINT and SIGTERM, as only a program's own main loop may."""
+
+    def open_hardware(self, operations: Operations, jobs: int) -> AbstractAsyncContextManager[Hardware]:
+        if self.hardware is None:
+            return open_hardware(operations, jobs, self.backends)
+        shared = {name: getattr(self.hardware.operations, name) for name in _OF_HARDWARE}
+        return nullcontext(self.hardware._replace(operations=operations.model_copy(update=shared)))
 
 
 class Crew(NamedTuple):
@@ -85,7 +117,7 @@ async def open_hardware(operations: Operations, jobs: int, backends: Backends) -
 
 
 @asynccontextmanager
-async def open_crew(hardware: Hardware, backends: Backends) -> AsyncIterator[Crew]:
+async def open_crew(hardware: Hardware, venue: Venue) -> AsyncIterator[Crew]:
     """Whatever is wrong with a key or a cap is raised here, before anything is written."""
     operations = hardware.operations
     async with AsyncExitStack() as opened:
@@ -94,7 +126,7 @@ async def open_crew(hardware: Hardware, backends: Backends) -> AsyncIterator[Cre
         }
         designers: dict[DesignerSettings, Designer] = {}
         for settings in dict.fromkeys(chosen.values()):
-            designers[settings] = backends.designer(settings)
+            designers[settings] = venue.backends.designer(settings)
             opened.push_async_callback(designers[settings].aclose)
             if operations.max_cost is not None and not has_price(settings):
                 raise InputError(
@@ -102,7 +134,8 @@ async def open_crew(hardware: Hardware, backends: Backends) -> AsyncIterator[Cre
                 )
         # Signals queue from here on, so a run that exists is always suspended in good order.
         signals = None
-        if threading.current_thread() is threading.main_thread() and platform.system() != "Windows":
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if venue.signals and in_main_thread and platform.system() != "Windows":
             signals = opened.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         by_agent = {agent: designers[settings] for agent, settings in chosen.items()}
         yield Crew(hardware, by_agent, signals)
@@ -118,8 +151,8 @@ def _environment() -> dict[str, str]:
     return machine | {package: version(package) for package in packages}
 
 
-async def host(folder: RunFolder, journal: Journal, crew: Crew, progress: TextIO | None) -> str | None:
-    """Return the cause if the run is suspended."""
+async def host(folder: RunFolder, journal: Journal, crew: Crew, venue: Venue, heard: int = 0) -> str | None:
+    """Return the cause if the run is suspended. A listener gets the events beyond the position `heard`."""
     operations, executor = crew.hardware
     kit = load_kit(journal.state.start.facts, policy.training_budget(journal.state.settings).denied)
     opening = RunOpened(
@@ -129,18 +162,42 @@ async def host(folder: RunFolder, journal: Journal, crew: Crew, progress: TextIO
         environment=_environment(),
     )
     await journal.commit(opening, NAME)
-    with ExitStack() as viewers:
-        if progress:
+    fractions: dict[str, float] = {}
+    async with AsyncExitStack() as viewers:
+        if venue.on_event:
+            await viewers.enter_async_context(_listening(folder, heard, venue.on_event))
+        if progress := venue.progress:
             lines = (f"The run is in {folder.path}.", *forecast(journal.state, crew.designers, kit))
             print(plain("\n".join(lines)), file=progress, flush=True)
-            viewers.enter_context(show_progress(folder, journal.position, progress))
+            viewers.enter_context(show_progress(folder, journal.position, progress, fractions.copy))
         switchboard = Switchboard(journal, operations)
-        services: list[Service] = [partial(executor.serve, journal, folder)]
+        services: list[Service] = [partial(executor.serve, journal, folder, fractions)]
         for agent, designer in crew.designers.items():
             services.append(DesignAgent(agent, designer, kit, journal, switchboard).serve)
         if crew.signals:
             services.append(partial(_suspend_on, crew.signals))
         return await conduct(journal, services)
+
+
+@asynccontextmanager
+async def _listening(folder: RunFolder, after: int, listener: Listener) -> AsyncIterator[None]:
+    """The listener follows the log in a thread, so it cannot stall the search. The block waits for it."""
+    done = anyio.Event()
+
+    async def follow(position: int) -> None:
+        finished = False
+        while not finished:
+            with anyio.move_on_after(POLL):
+                await done.wait()
+            finished = done.is_set()
+            for entry in list(read_entries(folder, position)):
+                await anyio.to_thread.run_sync(listener, entry.event())
+                position = entry.seq
+
+    async with anyio.create_task_group() as following:
+        following.start_soon(follow, after)
+        yield
+        done.set()
 
 
 async def _suspend_on(signals: AsyncIterator[signal.Signals], *, task_status: TaskStatus[None]) -> None:
@@ -150,9 +207,40 @@ async def _suspend_on(signals: AsyncIterator[signal.Signals], *, task_status: Ta
 
 
 def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
-    """Run an event loop. Of failures that left a task group together, the first tells the story."""
+    """Run an event loop. Ctrl-C cancels the work, waits for it to clean up, and is then raised."""
+
+    async def unwrapped() -> T:
+        with first_failure():
+            return await work()
+
+    if not _loop_is_running():
+        return anyio.run(unwrapped)
+    with start_blocking_portal() as portal:
+        return portal.call(unwrapped)
+
+
+def blocking(twin: Callable[P, Awaitable[T]]) -> Callable[P, T]:
+    @wraps(twin)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        return run_blocking(partial(twin, *arguments, **named))
+
+    call.__name__ = call.__qualname__ = twin.__name__.removesuffix("_async")
+    return call
+
+
+def _loop_is_running() -> bool:
+    """As in a notebook. Another loop then needs a thread of its own."""
     try:
-        return anyio.run(work)
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+@contextmanager
+def first_failure() -> Iterator[None]:
+    """Of failures that left a task group together, the first tells the story."""
+    try:
+        yield
     except ExceptionGroup as group:
         raise first_leaf(group) from group
 

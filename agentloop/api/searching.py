@@ -1,4 +1,7 @@
-"""The commands that write a run. `options` are the flags of the command line, under their Python names."""
+"""The commands that write a run.
+
+`options` are the flags of the command line, under their Python names, and the fields of `Venue`.
+"""
 
 import os
 import re
@@ -14,15 +17,7 @@ import anyio.to_thread
 
 from agentloop.agents.journal import Journal
 from agentloop.api import options as layering
-from agentloop.api.hosting import (
-    DEFAULT_BACKENDS,
-    Backends,
-    host,
-    most_jobs,
-    open_crew,
-    open_hardware,
-    run_blocking,
-)
+from agentloop.api.hosting import Hardware, Venue, blocking, first_failure, host, most_jobs, open_crew
 from agentloop.api.options import Layer
 from agentloop.api.reading import show
 from agentloop.errors import InputError
@@ -58,54 +53,34 @@ class _Opening(NamedTuple):
     parent: RunFolder | None = None
 
 
-def search(
-    task: str | Path,
-    *,
-    out: Path | None = None,
-    settings_file: Path | None = None,
-    progress: TextIO | None = None,
-    backends: Backends = DEFAULT_BACKENDS,
-    **options: Any,
+async def search_async(
+    task: str | Path, *, out: Path | None = None, settings_file: Path | None = None, **options: Any
 ) -> Run:
     """Check the task, and evolve designs for it. Without `out`, the run gets a new folder under `traces/`."""
-    layers = layering.read_layers(settings_file, options)
-    return _begin_task(task, layers, Operations(), out, backends, progress)
+    venue, layers = _read(settings_file, options)
+    return await _begin_task(task, layers, Operations(), out, venue)
 
 
-def train(
-    task: str | Path,
-    spec: AlgorithmSpec | Path,
-    *,
-    threads: int = 1,
-    out: Path | None = None,
-    progress: TextIO | None = None,
-    backends: Backends = DEFAULT_BACKENDS,
-    **options: Any,
+async def train_async(
+    task: str | Path, spec: AlgorithmSpec | Path, *, threads: int = 1, out: Path | None = None, **options: Any
 ) -> Run:
     """Train one design and estimate its error: a search of one generation, with its one design given."""
     design = spec if isinstance(spec, AlgorithmSpec) else layering.read_spec(spec)
     alone = {"generations": 1, "trainings": 1, "tolerance": None, "early_stop": False, "polish": False}
-    layers = layering.read_layers(None, {**options, **alone, "start": (design,)})
+    venue, layers = _read(None, {**options, **alone, "start": (design,)})
     base = layering.validated(Operations, {"threads": threads})
     if out:
-        return _begin_task(task, layers, base, out, backends, progress)
+        return await _begin_task(task, layers, base, out, venue)
     with tempfile.TemporaryDirectory(prefix="agentloop-") as scratch:
-        run = _begin_task(task, layers, base, Path(scratch), backends, progress, narrate=False)
+        run = await _begin_task(task, layers, base, Path(scratch), venue, narrate=False)
     return run._replace(folder=None)
 
 
-def fork(
-    run: Path,
-    at: int,
-    *,
-    out: Path | None = None,
-    settings_file: Path | None = None,
-    progress: TextIO | None = None,
-    backends: Backends = DEFAULT_BACKENDS,
-    **options: Any,
+async def fork_async(
+    run: Path, at: int, *, out: Path | None = None, settings_file: Path | None = None, **options: Any
 ) -> Run:
     """Copy a run up to the end of generation `at`, and go on from there with other settings."""
-    layers, parent = layering.read_layers(settings_file, options), RunFolder(Path(run))
+    (venue, layers), parent = _read(settings_file, options), RunFolder(Path(run))
     logged = list(read_entries(parent))
     ends = [entry.seq for entry in logged if entry.type == "generation_closed"]
     if not 0 <= at < len(ends):
@@ -120,44 +95,72 @@ def fork(
     # The caps and designers are those that the run had last.
     operations = _operations(Fold.of(logged).state, layers)
     opening = _Opening(state.start.name, entries, parent)
-    return _begin(lambda: opening, settings, operations, out, backends, progress)
+    return await _begin(lambda: opening, settings, operations, out, venue)
 
 
-def resume(
-    run: Path,
-    *,
-    settings_file: Path | None = None,
-    progress: TextIO | None = None,
-    backends: Backends = DEFAULT_BACKENDS,
-    **options: Any,
-) -> Run:
+async def resume_async(run: Path, *, settings_file: Path | None = None, **options: Any) -> Run:
     """Go on from the log.
 
     Of the settings that shape the result, only `generations` may change, and none is read from the file.
     """
-    layers, folder = layering.read_layers(settings_file, options), RunFolder(Path(run))
+    venue, layers = _read(settings_file, options)
+    return await _resume(RunFolder(Path(run)), layers, venue)
+
+
+async def search_or_resume(
+    hardware: Hardware, task: str | Path, out: Path, *, settings_file: Path | None = None, **options: Any
+) -> Run:
+    """Bring one search to its end on hardware that other runs may be using, whatever `out` holds of it."""
+    from agentloop.problem.files import read_task
+
+    (venue, layers), folder = _read(settings_file, options | {"hardware": hardware}), RunFolder(Path(out))
+    if not await _has_begun(folder):
+        return await _begin_task(task, layers, Operations(), out, venue)
+    start = Fold(next(read_entries(folder))).state.start
+    source = read_task(task)
+    settings = layering.search_settings(SearchSettings(), layers, has_reference=start.has_reference)
+    if (source.text, source.files, settings) != (start.source.text, start.source.files, start.settings):
+        raise InputError(f"{out} holds a run of another task, or with other settings. Choose another --out.")
+    # An empty last layer changes no setting of the search, so a run that stopped early is not extended.
+    return await _resume(folder, [*layers, {}], venue)
+
+
+search, train = blocking(search_async), blocking(train_async)
+fork, resume = blocking(fork_async), blocking(resume_async)
+
+
+def _read(settings_file: Path | None, options: Layer) -> tuple[Venue, list[Layer]]:
+    venue = Venue(**{name: value for name, value in options.items() if name in Venue._fields})
+    flags = {name: value for name, value in options.items() if name not in Venue._fields}
+    return venue, layering.read_layers(settings_file, flags)
+
+
+async def _has_begun(folder: RunFolder) -> bool:
+    if not folder.log.exists():
+        return False
+    # A reader would refuse a log whose writer was killed before it had made the table.
+    async with open_writer(folder) as log:
+        return log.last is not None
+
+
+async def _resume(folder: RunFolder, layers: Sequence[Layer], venue: Venue) -> Run:
     seen = Fold.of(read_entries(folder))
     if seen.state.ending and not _change_on_resume(seen.state, layers):
-        if progress:
-            print("The run had already ended, and is left as it is.", file=progress)
-        return Run(folder.path, show(folder.path))
-
-    async def go_on() -> str | None:
+        if venue.progress:
+            print("The run had already ended, and is left as it is.", file=venue.progress)
+        return _outcome(folder, None)
+    with first_failure():
         async with open_writer(folder) as log:
             # Another writer may have been at work until the lock was ours.
             for entry in read_entries(folder, seen.last.seq):
                 seen.add(entry)
             journal, change = Journal(log, seen.state), _change_on_resume(seen.state, layers)
             operations, jobs = _operations(seen.state, layers), most_jobs(seen.state.settings)
-            async with (
-                open_hardware(operations, jobs, backends) as hardware,
-                open_crew(hardware, backends) as crew,
-            ):
+            async with venue.open_hardware(operations, jobs) as hardware, open_crew(hardware, venue) as crew:
                 if change:
                     await journal.commit(change, USER)
-                return await host(folder, journal, crew, progress)
-
-    return _outcome(folder, run_blocking(go_on))
+                cause = await host(folder, journal, crew, venue, heard=seen.last.seq)
+    return _outcome(folder, cause)
 
 
 def _change_on_resume(state: State, layers: Sequence[Layer]) -> SettingsChanged | None:
@@ -211,38 +214,37 @@ def _default_folder(name: str) -> Path:
     return Path("traces", f"{stem}_{datetime.now():%Y%m%d_%H%M%S}_{os.urandom(2).hex()}")
 
 
-def _begin_task(
+async def _begin_task(
     task: str | Path,
     layers: Sequence[Layer],
     base: Operations,
     out: Path | None,
-    backends: Backends,
-    progress: TextIO | None,
+    venue: Venue,
     *,
     narrate: bool = True,
 ) -> Run:
     # Whether the task has a reference is checked once it has been read.
     settings = layering.search_settings(SearchSettings(), layers, has_reference=True)
-    prepare, operations = partial(_start, task, layers, progress), layering.operations(base, layers)
-    return _begin(prepare, settings, operations, out, backends, progress if narrate else None)
+    prepare, operations = partial(_start, task, layers, venue.progress), layering.operations(base, layers)
+    return await _begin(
+        prepare, settings, operations, out, venue if narrate else venue._replace(progress=None)
+    )
 
 
-def _begin(
+async def _begin(
     prepare: Callable[[], _Opening],
     settings: SearchSettings,
     operations: Operations,
     out: Path | None,
-    backends: Backends,
-    progress: TextIO | None,
+    venue: Venue,
 ) -> Run:
     """The workers warm up while `prepare` reads and checks the task."""
-
-    async def begin() -> tuple[RunFolder, str | None]:
-        async with open_hardware(operations, most_jobs(settings), backends) as hardware:
+    with first_failure():
+        async with venue.open_hardware(operations, most_jobs(settings)) as hardware:
             # In a thread, so that Ctrl-C need not wait for the algebra.
             name, entries, parent = await anyio.to_thread.run_sync(prepare, abandon_on_cancel=True)
             folder = RunFolder(Path(out or _default_folder(name)))
-            async with open_crew(hardware, backends) as crew, open_writer(folder) as log:
+            async with open_crew(hardware, venue) as crew, open_writer(folder) as log:
                 if log.last:
                     raise InputError(
                         f"{out} already holds a run. Choose another --out, "
@@ -251,9 +253,8 @@ def _begin(
                 if parent:
                     _copy_models(entries, parent, folder)
                 await log.extend(entries)
-                return folder, await host(folder, Journal(log, Fold.of(entries).state), crew, progress)
-
-    return _outcome(*run_blocking(begin))
+                cause = await host(folder, Journal(log, Fold.of(entries).state), crew, venue)
+    return _outcome(folder, cause)
 
 
 def _copy_models(entries: Sequence[Entry], parent: RunFolder, folder: RunFolder) -> None:

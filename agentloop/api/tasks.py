@@ -1,5 +1,7 @@
 """Reading and checking a task. This loads sympy, which the commands that only read a log never need."""
 
+import threading
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +12,20 @@ from agentloop.problem.files import read_task
 from agentloop.problem.source import TaskSource
 from agentloop.problem.task import Task, load
 
+_ALGEBRA = threading.Lock()
+"""Runs that start together take turns: sympy is not safe in threads, and they often have the same task."""
+
 
 def open_task(task: str | Path) -> tuple[TaskSource, Task, CheckReport]:
     source = read_task(task)
-    loaded = load(source)
-    return source, loaded, check_task(loaded)
+    with _ALGEBRA:
+        return source, *_checked(source.model_dump_json())
+
+
+@lru_cache(maxsize=8)
+def _checked(source_json: str) -> tuple[Task, CheckReport]:
+    loaded = load(TaskSource.model_validate_json(source_json))
+    return loaded, check_task(loaded)
 
 
 def can_score(task: Task) -> bool:

@@ -49,7 +49,7 @@ def _check(task: str) -> int:
 
 def _writing(name: str) -> Callable[..., int]:
     def command(json: bool, **arguments: Any) -> int:
-        folder, summary = getattr(api, name)(progress=sys.stderr, **arguments)
+        folder, summary = getattr(api, name)(progress=sys.stderr, signals=True, **arguments)
         if json:
             _print_json(summary)
         else:

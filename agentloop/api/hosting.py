@@ -169,7 +169,7 @@ async def host(folder: RunFolder, journal: Journal, crew: Crew, venue: Venue, he
         if progress := venue.progress:
             lines = (f"The run is in {folder.path}.", *forecast(journal.state, crew.designers, kit))
             print(plain("\n".join(lines)), file=progress, flush=True)
-            viewers.enter_context(show_progress(folder, journal.position, progress, fractions.copy))
+            viewers.enter_context(show_progress(folder, journal.position, progress, fractions))
         switchboard = Switchboard(journal, operations)
         services: list[Service] = [partial(executor.serve, journal, folder, fractions)]
         for agent, designer in crew.designers.items():

@@ -17,8 +17,8 @@ from agentloop.problem.task import load
 class Solution:
     def __init__(self, source: TaskSource, weights: bytes) -> None:
         task = load(source)
-        self._problem = task.problem
         self._model = storage.load(task.problem, task.facts, weights).model
+        self._problem = self._model.problem
         self._express = cache(task.problem.express)
         self.coordinates = tuple(coordinate.name for coordinate in task.problem.coordinates)
         self.outputs = (*task.problem.fields, *(function.name for function in task.problem.unknown_functions))

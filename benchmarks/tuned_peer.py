@@ -4,7 +4,7 @@
 
 A trial is Adam and then L-BFGS, in float64 on every core, for an equal share of the time. TPE tunes the
 network, its Fourier features, the points, the weight of the conditions, the learning rate and Adam's share,
-starting from the settings of DeepXDE's own examples. Trials are compared blind, by the unweighted losses on
+starting from a small tanh network. Trials are compared blind, by the unweighted losses on
 test points, with each residual divided by its natural size. Only the winner meets the reference.
 """
 
@@ -155,19 +155,21 @@ def tune(problem, seconds, trials, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("task", choices=PROBLEMS)
+    parser.add_argument("task", help="a name, or a file of that name")
     parser.add_argument("seconds", type=float)
     parser.add_argument("--references", type=Path, metavar="DIR")
     parser.add_argument("--trials", type=int, default=6)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if (name := Path(options.task).stem) not in PROBLEMS:
+        parser.error(f"Choose from: {', '.join(PROBLEMS)}.")
     judge = Judge(read_task(options.task), options.references)
     if not judge.reference:
         parser.error(f"{options.task} has no reference of its own. Give --references.")
     start = time.perf_counter()
     with contextlib.redirect_stdout(sys.stderr):
-        study, model = tune(PROBLEMS[options.task], options.seconds, options.trials, options.seed)
-    result = {"task": options.task, "seconds": time.perf_counter() - start, "trials": len(study.trials)}
+        study, model = tune(PROBLEMS[name], options.seconds, options.trials, options.seed)
+    result = {"task": name, "seconds": time.perf_counter() - start, "trials": len(study.trials)}
     error = judge.errors_of({"u": model.predict(judge.points)[:, 0]}).worst
     print(json.dumps(result | {"relative_l2": error, "loss": study.best_value, "best": study.best_params}))
 

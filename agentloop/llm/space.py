@@ -6,15 +6,16 @@ decades, and nobody would search it evenly. So a number has a *position* from -1
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, get_args, get_origin
 
 from pydantic import BaseModel
 
 from agentloop.problem.facts import ProblemFacts
-from agentloop.spec.algorithm import AlgorithmSpec, Component, Metadata
+from agentloop.spec.algorithm import AlgorithmSpec, Component, Metadata, Network, Stage
 from agentloop.spec.catalogue import MOST_STAGES, NAMED_NUMBERS, SHARE, Parameter
 from agentloop.spec.editing import nearest
+from agentloop.spec.requirements import required_by
 from agentloop.spec.wire import catalogue_for
 
 _STAGES = Parameter("stages", 1, 1, MOST_STAGES, "", integer=True)
@@ -69,29 +70,33 @@ class Space:
         self._categories = list(dict.fromkeys(term.category for term in facts.terms))
 
     def draw(self, choose: Chooser) -> AlgorithmSpec:
-        return AlgorithmSpec.model_validate(dict(self._fields(AlgorithmSpec, "", choose)))
+        network = Network.model_validate(self._component("network", "network", choose, {}))
+        rest = self._fields(AlgorithmSpec, "", choose, required_by(network))
+        return AlgorithmSpec.model_validate({**dict(rest), "network": network})
 
-    def _fields(self, record: type[BaseModel], prefix: str, choose: Chooser) -> Iterator[tuple[str, Any]]:
+    def _fields(
+        self, record: type[BaseModel], prefix: str, choose: Chooser, fixed: Mapping[str, str]
+    ) -> Iterator[tuple[str, Any]]:
         for name, field in record.model_fields.items():
             held: Any = field.annotation
             path = prefix + name
             if name in NAMED_NUMBERS:
-                yield name, self._named_numbers(name, choose)
+                yield name, {} if path in fixed else self._named_numbers(name, choose)
             elif name == SHARE.name:
                 yield name, choose.number(path, path, SHARE)
             elif get_origin(held) is Literal:
-                yield name, choose.word(path, get_args(held))
+                yield name, fixed.get(path) or choose.word(path, get_args(held))
             elif get_origin(held) is tuple:
-                stages = range(int(choose.number(path, path, _STAGES)))
-                yield name, [dict(self._fields(get_args(held)[0], f"{path}.{i}.", choose)) for i in stages]
-            elif issubclass(held, Component):
-                if held.slot in self._catalogue:
-                    yield name, self._component(held.slot, path, choose)
-            elif held is not Metadata:
-                yield name, dict(self._fields(held, f"{path}.", choose))
+                stages = range(1 if path in fixed else int(choose.number(path, path, _STAGES)))
+                yield name, [dict(self._fields(Stage, f"{path}.{i}.", choose, fixed)) for i in stages]
+            elif not issubclass(held, Component | Metadata):
+                yield name, dict(self._fields(held, f"{path}.", choose, fixed))
+            elif held not in (Metadata, Network) and held.slot in self._catalogue:
+                yield name, self._component(held.slot, path, choose, fixed)
 
-    def _component(self, slot: str, path: str, choose: Chooser) -> dict[str, Any]:
-        kind = choose.word(path, list(self._catalogue[slot]))
+    def _component(self, slot: str, path: str, choose: Chooser, fixed: Mapping[str, str]) -> dict[str, Any]:
+        kinds = list(self._catalogue[slot])
+        kind = fixed[path] if fixed.get(path) in kinds else choose.word(path, kinds)
         numbers = {
             p.name: choose.number(f"{path}.{kind}.{p.name}", f"{path}.{p.name}", p)
             for p in self._catalogue[slot][kind].parameters

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from agentloop.problem.model import Array
@@ -127,9 +128,10 @@ def _blank(chart: Lines | Map) -> tuple[Figure, Axes]:
     return figure, figure.add_axes(tuple(box.ravel()), xlabel=chart.x_label, ylabel=chart.y_label)
 
 
-def _label_powers(axis: Axis) -> None:
-    axis.set_major_formatter(LogFormatter())
-    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+def _label_powers(axis: Axis, ratio: float) -> None:
+    axis.set_major_locator(LogLocator(subs=(1,) if ratio > 200 else (1, 2, 5), numticks=7))
+    axis.set_major_formatter("{x:.0e}")
+    axis.set_minor_locator(NullLocator())
 
 
 def _placeable(values: ArrayLike, is_log: bool) -> Array:
@@ -148,10 +150,10 @@ def _draw_lines(axes: Axes, chart: Lines) -> None:
     for name, values, is_log in (("x", xs, chart.x_kind == "log"), ("y", ys, chart.log_y)):
         if is_log and not np.isnan(flat := np.concatenate(values)).all():
             low, high = np.nanmin(flat), np.nanmax(flat)
-            margin = max(1.5, (high / low) ** 0.06)
+            margin = max(2.3 * math.sqrt(low / high), (high / low) ** 0.06)
             axes.set(**{f"{name}lim": (low / margin, high * margin)})
             axes.set(**{f"{name}scale": "log"})
-            _label_powers(getattr(axes, f"{name}axis"))
+            _label_powers(getattr(axes, f"{name}axis"), high / low)
     if chart.x_kind == "whole":
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.grid()
@@ -191,7 +193,7 @@ def _draw_map(figure: Figure, axes: Axes, chart: Map) -> None:
         # The largest are drawn last, so that none is hidden.
         order = np.argsort(chart.values)
         x, y = chart.points[order].T
-        size = min(40, 28_000 / len(order))
+        size = min(40, 9000 * figure.get_figheight() / len(order))
         painted = axes.scatter(
             x, y, size, chart.values[order], cmap=colours, norm=norm, lw=0, rasterized=True
         )
@@ -201,5 +203,4 @@ def _draw_map(figure: Figure, axes: Axes, chart: Map) -> None:
     bar.outline.set_linewidth(0)
     bar.ax.yaxis.set_offset_position("left")
     if isinstance(norm, LogNorm):
-        _label_powers(bar.ax.yaxis)
-        bar.minorticks_off()
+        _label_powers(bar.ax.yaxis, bar.ax.get_ylim()[1] / bar.ax.get_ylim()[0])

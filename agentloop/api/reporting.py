@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
 from agentloop.problem.task import Task, load
 from agentloop.report.page.chronicle import Chronicle
-from agentloop.report.page.fields import Evaluate
+from agentloop.report.page.fields import Survey
 from agentloop.report.page.rendering import render
 
 
@@ -25,15 +26,15 @@ def report(run: Path, *, out: Path | None = None) -> Path:
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {page}: give the name of a file that ends in .html.")
     has_writer = folder.has_writer()
-    chronicle = Chronicle(read_entries(folder), has_writer=has_writer)
+    chronicle = Chronicle(list(read_entries(folder)), has_writer=has_writer)
     task, best = load(chronicle.state.start.source), chronicle.summary.best
-    with _evaluator(task, folder.load_model(best.model)) if best else nullcontext() as evaluate:
-        _write(page, render(chronicle, task, evaluate))
+    with _survey(task, folder.load_model(best.model)) if best else nullcontext() as survey:
+        _write(page, render(chronicle, task, survey))
     return page
 
 
 @contextmanager
-def _evaluator(task: Task, weights: bytes) -> Iterator[Evaluate]:
+def _survey(task: Task, weights: bytes) -> Iterator[Survey]:
     """On one thread: beside a search that has every core, two spend most of their time waiting."""
     import torch
 
@@ -43,7 +44,9 @@ def _evaluator(task: Task, weights: bytes) -> Iterator[Evaluate]:
     torch.set_num_threads(1)
     try:
         with threadpool_limits(1), torch.inference_mode():
-            yield partial(sheet.evaluate, storage.load(task.problem, task.facts, weights).model)
+            model = storage.load(task.problem, task.facts, weights).model
+            # A model may divide the region in its own way, and its points must know their part.
+            yield Survey(replace(task, problem=model.problem), partial(sheet.evaluate, model))
     finally:
         torch.set_num_threads(threads)
 

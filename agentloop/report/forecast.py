@@ -22,7 +22,7 @@ def forecast(state: State, designers: Mapping[Agent, Designer], kit: PromptKit) 
     planned: Counter[Agent] = Counter()
     for generation in range(state.generation.number + state.generation.closed, state.settings.generations):
         planned.update(opening_counts(state, generation))
-        planned["reflection"] += generation > 0
+        planned["reflection"] += generation > 0 and policy.reflects(state.settings)
     request = request_for(state, Ask(Slot(agent="proposal", index=0)), seed=0)
     longest = Prompt(system=kit.system, user=" " * (_BYTES_PER_TOKEN * kit.user_tokens))
     llms = {agent: designers[agent] for agent in +planned if designers[agent].reads_prompts}

@@ -17,6 +17,7 @@ from agentloop.events.types import CallAnswered, CallSent, DesignAccepted
 from agentloop.report.descent import family_of
 from agentloop.report.page import charts
 from agentloop.report.page.chronicle import Chronicle
+from agentloop.report.page.fields import Survey
 from agentloop.report.page.rendering import render
 from tests.report.support import model_of, task_of
 from tests.stand_ins import (
@@ -76,7 +77,7 @@ def search(run, stage, **settings):
 
 def page_of(entries, has_writer=False):
     chronicle = Chronicle(entries, has_writer=has_writer)
-    return render(chronicle, TASK, model_of(TASK, "x*(1 - x)/2.1") if chronicle.summary.best else None)
+    return render(chronicle, TASK, chronicle.summary.best and Survey(TASK, model_of(TASK, "x*(1 - x)/2.1")))
 
 
 def heading(page):

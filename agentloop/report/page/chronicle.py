@@ -1,6 +1,6 @@
 """What a run's state forgets and its page needs: every call, every curve, every failure, and the times."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from agentloop.events.design import Proposal
 from agentloop.events.entry import Entry
 from agentloop.events.jobs import Curves, JobFailed, Trained
 from agentloop.evolution.fold import Fold
+from agentloop.report.comparison_rows import seconds
 from agentloop.report.summary import summarize
 
 
@@ -33,7 +34,7 @@ class Failure(NamedTuple):
 
 
 class Chronicle:
-    def __init__(self, entries: Iterable[Entry], *, has_writer: bool) -> None:
+    def __init__(self, entries: Sequence[Entry], *, has_writer: bool) -> None:
         self.exchanges: dict[str, Exchange] = {}
         self.proposals: dict[str, Proposal] = {}
         """By fingerprint."""
@@ -42,16 +43,10 @@ class Chronicle:
         self.failures: list[Failure] = []
         self.leaders: dict[int, str] = {}
         """The best design so far, at the end of each generation."""
-        self.seconds = 0.0
-        """While a process was at work on the run."""
-        remaining = iter(entries)
-        fold = self._fold = Fold(next(remaining, None))
-        self.began = fold.last.time
-        for entry in remaining:
-            elapsed, event = entry.time - fold.last.time, fold.add(entry)
-            if not isinstance(event, events.RunOpened | events.SettingsChanged):
-                self.seconds += elapsed
-            self._note(event)
+        fold = self._fold = Fold.of(entries[:1])
+        self.began, self.seconds = fold.last.time, seconds(entries)
+        for entry in entries[1:]:
+            self._note(fold.add(entry))
         self.state, self.summary = fold.state, summarize(fold, has_writer=has_writer)
         if self.state.children():
             self.leaders[self.state.generation.number] = self.summary.leaderboard[0]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agentloop.problem.model import Jet, UnknownFunction
+from agentloop.problem.frame import Probes
+from agentloop.problem.model import Jet, Points, UnknownFunction
 from agentloop.problem.notation import MEASURED
-from agentloop.problem.places import Measured
 from agentloop.report.page.charts import GREY, INK, Lines, Plot, Series, shades
 from agentloop.report.page.fields import LINE_POINTS, Cut, Survey, thinned
 
@@ -17,9 +17,10 @@ def inferred_plots(survey: Survey) -> Iterator[Plot]:
     for function in survey.task.problem.unknown_functions:
         if len(function.arguments) == 1:
             yield _function(survey, function)
-    for law in survey.task.statement.laws:
-        if isinstance(law.place, Measured):
-            yield from _fit(survey, law.name.removeprefix("data:"), law.place)
+    for term in survey.task.problem.terms:
+        if term.category == "data":
+            measurements = term.place.sample(term.place.fixed_points or 0, Probes())
+            yield from _fit(survey, term.name.removeprefix("data:"), measurements)
 
 
 def _function(survey: Survey, function: UnknownFunction) -> Plot:
@@ -37,10 +38,10 @@ def _function(survey: Survey, function: UnknownFunction) -> Plot:
     return Plot("Inferred", Lines(argument, "", series), function.name)
 
 
-def _fit(survey: Survey, name: str, place: Measured) -> Iterator[Plot]:
+def _fit(survey: Survey, name: str, measurements: Points) -> Iterator[Plot]:
     """Along the coordinate that the measurements cover best, if the others only tell a few sensors apart."""
-    frame, points, quantity = survey.frame, place.points.coordinates, [survey.task.problem.express(name)]
-    measured, (fitted,) = place.points.inputs[MEASURED], survey.evaluate(quantity, place.points)
+    frame, points, quantity = survey.frame, measurements.coordinates, [survey.task.problem.express(name)]
+    measured, (fitted,) = measurements.inputs[MEASURED], survey.evaluate(quantity, measurements)
     along = int(np.argmax([len(np.unique(column)) for column in points.T]))
     note = f"{len(points):,} measurements, root mean square {np.sqrt(np.mean((measured - fitted) ** 2)):.3g}"
     others = np.where(np.arange(len(frame)) == along, 0, points)

@@ -12,7 +12,7 @@ from agentloop.problem.task import Task
 from agentloop.report import descent, result
 from agentloop.report.page import charts, mathematics
 from agentloop.report.page.chronicle import Chronicle
-from agentloop.report.page.fields import Evaluate, Survey
+from agentloop.report.page.fields import Survey
 from agentloop.report.page.inferred import inferred_plots
 from agentloop.report.page.lineage import graph
 from agentloop.report.page.search import front_plot, search_plots, standings
@@ -51,8 +51,8 @@ def _environment() -> jinja2.Environment:
 
 
 @np.errstate(all="ignore")  # A model or a formula may have no value at some point of a grid.
-def render(chronicle: Chronicle, task: Task, evaluate: Evaluate | None) -> str:
-    """`evaluate` is None until the run has a model."""
+def render(chronicle: Chronicle, task: Task, survey: Survey | None) -> str:
+    """There is no survey until the run has a model."""
     summary, family = chronicle.summary, descent.family_of(chronicle.summary)
     exchanges = chronicle.exchanges.values()
     values: dict[str, Any] = {
@@ -79,7 +79,6 @@ def render(chronicle: Chronicle, task: Task, evaluate: Evaluate | None) -> str:
             "standings": standings(chronicle, family),
             "nodes": graph(chronicle, family, best),
         }
-    if evaluate:
-        survey = Survey(task, evaluate)
+    if survey:
         values |= {"solution_plots": survey.plots(), "inferred_plots": list(inferred_plots(survey))}
     return _environment().get_template("page.html").render(values)

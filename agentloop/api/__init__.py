@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from agentloop.api.predicting import predict
     from agentloop.api.reading import show, tail
     from agentloop.api.replaying import replay
+    from agentloop.api.reporting import report
     from agentloop.api.searching import fork, resume, search, train
     from agentloop.api.studying import study
     from agentloop.api.tasks import check
@@ -18,6 +19,7 @@ __all__ = [
     "fork",
     "predict",
     "replay",
+    "report",
     "resume",
     "search",
     "show",
@@ -30,6 +32,7 @@ _MODULES = {
     "predicting": ("predict",),
     "reading": ("show", "tail"),
     "replaying": ("replay",),
+    "reporting": ("report",),
     "searching": ("fork", "resume", "search", "train"),
     "studying": ("study",),
     "tasks": ("check",),

@@ -30,6 +30,7 @@ from agentloop.agents.designing import DesignAgent
 from agentloop.agents.executor import Executor, Worker, open_executor, worker_count
 from agentloop.agents.journal import Journal, SuspensionError
 from agentloop.agents.process import ProcessWorker
+from agentloop.api.designers import has_price, open_designer
 from agentloop.api.options import validated
 from agentloop.api.reading import POLL
 from agentloop.errors import InputError
@@ -41,8 +42,8 @@ from agentloop.events.types import Event, RunOpened
 from agentloop.evolution import policy
 from agentloop.evolution.state import State
 from agentloop.llm.designer import Designer
-from agentloop.llm.designers import DesignerSettings, has_price, open_designer
 from agentloop.llm.prompts import load_kit
+from agentloop.llm.settings import DesignerSettings
 from agentloop.report.forecast import forecast
 from agentloop.report.plain import plain
 from agentloop.report.progress import show_progress

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from agentloop.events.log import read_entries
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.state import State
 from agentloop.report.summary import all_trainings, final_training
+
+if TYPE_CHECKING:
+    from agentloop.pinn.solution import Solution
 
 CHUNK = 8192
 
@@ -30,20 +33,23 @@ def predict(
     run: Path, points: Path, *, expressions: Sequence[str] = (), training: str | None = None
 ) -> Iterator[Prediction]:
     """Stream the points of a CSV file through the final model, or through a training given by fingerprint."""
+    from agentloop.problem.tables import read_points
+
+    solution = open_solution(run, training)
+    columns = (*solution.coordinates, *solution.outputs, *expressions)
+    for chunk in read_points(Path(points), solution.coordinates, CHUNK):
+        values, inside = solution.evaluate(chunk, expressions)
+        yield Prediction(columns, np.hstack((chunk, values)), inside)
+
+
+def open_solution(run: Path, training: str | None = None) -> "Solution":
     folder = RunFolder(Path(run))
     state = Fold.of(read_entries(folder)).state
     weights = folder.load_model(_model(state, training))
 
     from agentloop.pinn.solution import Solution
-    from agentloop.problem.tables import read_points
 
-    solution = Solution(state.start.source, weights)
-    columns = (*solution.coordinates, *solution.outputs, *expressions)
-    for chunk in read_points(Path(points), solution.coordinates, CHUNK):
-        # A point so far away that it overflows is reported as outside, like any other.
-        with np.errstate(over="ignore", invalid="ignore"):
-            values, inside = solution.evaluate(chunk, expressions)
-        yield Prediction(columns, np.hstack((chunk, values)), inside)
+    return Solution(state.start.source, weights)
 
 
 def _model(state: State, fingerprint: str | None) -> str:

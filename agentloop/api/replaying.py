@@ -67,7 +67,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def replay(run: Path, *, retrain: bool = False, backends: "Backends | None" = None) -> Replay:
+def replay(run: str | Path, *, retrain: bool = False, backends: "Backends | None" = None) -> Replay:
     """Recompute every decision and prompt from the recorded results. With `retrain`, every job too."""
     folder = RunFolder(Path(run))
     events = length(folder)

@@ -11,15 +11,18 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import anyio.to_thread
 
 from agentloop.agents.journal import Journal
 from agentloop.api import options as layering
+from agentloop.api.designers import Design
 from agentloop.api.hosting import Hardware, Venue, blocking, first_failure, host, most_jobs, open_crew
 from agentloop.api.options import Layer
 from agentloop.api.reading import show
+from agentloop.api.runs import Run
+from agentloop.api.starting import check_against
 from agentloop.errors import InputError
 from agentloop.events.entry import Entry, entry_after
 from agentloop.events.folder import RunFolder
@@ -27,22 +30,15 @@ from agentloop.events.jobs import Trained
 from agentloop.events.log import open_writer, read_entries
 from agentloop.events.settings import Operations, SearchSettings
 from agentloop.events.types import JobFinished, RunFailed, RunStarted, SettingsChanged
-from agentloop.evolution import policy
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.state import State
 from agentloop.report.plain import plain
-from agentloop.report.summary import Summary
-from agentloop.spec.algorithm import AlgorithmSpec
-from agentloop.spec.cost import RefusedDesignError, plan
+
+if TYPE_CHECKING:
+    from agentloop.api.building import Task
 
 USER = "user"
 """The agent of the events that a command causes."""
-
-
-class Run(NamedTuple):
-    folder: Path | None
-    """None for a training that was not kept."""
-    summary: Summary
 
 
 class _Opening(NamedTuple):
@@ -54,7 +50,11 @@ class _Opening(NamedTuple):
 
 
 async def search_async(
-    task: str | Path, *, out: Path | None = None, settings_file: Path | None = None, **options: Any
+    task: "Task | str | Path",
+    *,
+    out: str | Path | None = None,
+    settings_file: str | Path | None = None,
+    **options: Any,
 ) -> Run:
     """Check the task, and evolve designs for it. Without `out`, the run gets a new folder under `traces/`."""
     venue, layers = _read(settings_file, options)
@@ -62,12 +62,16 @@ async def search_async(
 
 
 async def train_async(
-    task: str | Path, spec: AlgorithmSpec | Path, *, threads: int = 1, out: Path | None = None, **options: Any
+    task: "Task | str | Path",
+    spec: Design | str | Path,
+    *,
+    threads: int = 1,
+    out: str | Path | None = None,
+    **options: Any,
 ) -> Run:
     """Train one design and estimate its error: a search of one generation, with its one design given."""
-    design = spec if isinstance(spec, AlgorithmSpec) else layering.read_spec(spec)
     alone = {"generations": 1, "trainings": 1, "tolerance": None, "early_stop": False, "polish": False}
-    venue, layers = _read(None, {**options, **alone, "start": (design,)})
+    venue, layers = _read(None, {**options, **alone, "start": (spec,)})
     base = layering.validated(Operations, {"threads": threads})
     if out:
         return await _begin_task(task, layers, base, out, venue)
@@ -77,7 +81,12 @@ async def train_async(
 
 
 async def fork_async(
-    run: Path, at: int, *, out: Path | None = None, settings_file: Path | None = None, **options: Any
+    run: str | Path,
+    at: int,
+    *,
+    out: str | Path | None = None,
+    settings_file: str | Path | None = None,
+    **options: Any,
 ) -> Run:
     """Copy a run up to the end of generation `at`, and go on from there with other settings."""
     (venue, layers), parent = _read(settings_file, options), RunFolder(Path(run))
@@ -90,6 +99,8 @@ async def fork_async(
     state = Fold.of(entries).state
     settings = layering.search_settings(state.settings, layers, has_reference=state.start.has_reference)
     _check_generations(settings, least=at + 1)
+    if settings.start != state.settings.start:
+        raise InputError("A fork keeps its generation zero, so it takes no --start.")
     if settings != state.settings:
         entries.append(entry_after(entries[-1], SettingsChanged(settings=settings), USER))
     # The caps and designers are those that the run had last.
@@ -98,7 +109,7 @@ async def fork_async(
     return await _begin(lambda: opening, settings, operations, out, venue)
 
 
-async def resume_async(run: Path, *, settings_file: Path | None = None, **options: Any) -> Run:
+async def resume_async(run: str | Path, *, settings_file: str | Path | None = None, **options: Any) -> Run:
     """Go on from the log.
 
     Of the settings that shape the result, only `generations` may change, and none is read from the file.
@@ -108,16 +119,21 @@ async def resume_async(run: Path, *, settings_file: Path | None = None, **option
 
 
 async def search_or_resume(
-    hardware: Hardware, task: str | Path, out: Path, *, settings_file: Path | None = None, **options: Any
+    hardware: Hardware,
+    task: "Task | str | Path",
+    out: Path,
+    *,
+    settings_file: str | Path | None = None,
+    **options: Any,
 ) -> Run:
     """Bring one search to its end on hardware that other runs may be using, whatever `out` holds of it."""
-    from agentloop.problem.files import read_task
+    from agentloop.api.building import source_of
 
     (venue, layers), folder = _read(settings_file, options | {"hardware": hardware}), RunFolder(Path(out))
     if not await _has_begun(folder):
         return await _begin_task(task, layers, Operations(), out, venue)
     start = Fold(next(read_entries(folder))).state.start
-    source = read_task(task)
+    source = source_of(task)
     settings = layering.search_settings(SearchSettings(), layers, has_reference=start.has_reference)
     if (source.text, source.files, settings) != (start.source.text, start.source.files, start.settings):
         raise InputError(f"{out} holds a run of another task, or with other settings. Choose another --out.")
@@ -129,10 +145,10 @@ search, train = blocking(search_async), blocking(train_async)
 fork, resume = blocking(fork_async), blocking(resume_async)
 
 
-def _read(settings_file: Path | None, options: Layer) -> tuple[Venue, list[Layer]]:
+def _read(settings_file: str | Path | None, options: Layer) -> tuple[Venue, list[Layer]]:
     venue = Venue(**{name: value for name, value in options.items() if name in Venue._fields})
     flags = {name: value for name, value in options.items() if name not in Venue._fields}
-    return venue, layering.read_layers(settings_file, flags)
+    return venue, layering.read_layers(Path(settings_file) if settings_file else None, flags)
 
 
 async def _has_begun(folder: RunFolder) -> bool:
@@ -188,7 +204,7 @@ def _operations(state: State, layers: Sequence[Layer]) -> Operations:
     return layering.operations(state.opened.operations if state.opened else Operations(), layers)
 
 
-def _start(task: str | Path, layers: Sequence[Layer], progress: TextIO | None) -> _Opening:
+def _start(task: "Task | str | Path", layers: Sequence[Layer], progress: TextIO | None) -> _Opening:
     from agentloop.api.tasks import can_score, open_task
 
     source, loaded, report = open_task(task)
@@ -198,11 +214,7 @@ def _start(task: str | Path, layers: Sequence[Layer], progress: TextIO | None) -
         print(plain(f"Warning: {warning}"), file=progress)
     has_reference = can_score(loaded)
     settings = layering.search_settings(SearchSettings(), layers, has_reference=has_reference)
-    for design in settings.start:
-        try:
-            plan(design, loaded.facts, policy.training_budget(settings))
-        except RefusedDesignError as refusal:
-            raise InputError(f"The design cannot be trained: {refusal}") from refusal
+    check_against(settings, loaded.facts)
     start = RunStarted(
         name=loaded.name, source=source, facts=loaded.facts, has_reference=has_reference, settings=settings
     )
@@ -215,10 +227,10 @@ def _default_folder(name: str) -> Path:
 
 
 async def _begin_task(
-    task: str | Path,
+    task: "Task | str | Path",
     layers: Sequence[Layer],
     base: Operations,
-    out: Path | None,
+    out: str | Path | None,
     venue: Venue,
     *,
     narrate: bool = True,
@@ -235,7 +247,7 @@ async def _begin(
     prepare: Callable[[], _Opening],
     settings: SearchSettings,
     operations: Operations,
-    out: Path | None,
+    out: str | Path | None,
     venue: Venue,
 ) -> Run:
     """The workers warm up while `prepare` reads and checks the task."""

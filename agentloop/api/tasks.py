@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from agentloop.api import building
 from agentloop.problem.check import CheckReport
 from agentloop.problem.check import check as check_task
-from agentloop.problem.files import read_task
 from agentloop.problem.source import TaskSource
 from agentloop.problem.task import Task, load
 
@@ -16,8 +16,8 @@ _ALGEBRA = threading.Lock()
 """Runs that start together take turns: sympy is not safe in threads, and they often have the same task."""
 
 
-def open_task(task: str | Path) -> tuple[TaskSource, Task, CheckReport]:
-    source = read_task(task)
+def open_task(task: building.Task | str | Path) -> tuple[TaskSource, Task, CheckReport]:
+    source = building.source_of(task)
     with _ALGEBRA:
         return source, *_checked(source.model_dump_json())
 
@@ -34,6 +34,6 @@ def can_score(task: Task) -> bool:
     return any(np.nan_to_num(column).any() for column in columns)
 
 
-def check(task: str | Path) -> CheckReport:
+def check(task: building.Task | str | Path) -> CheckReport:
     """The problem as understood, with its mistakes. `task` is a file, or the name of a shipped task."""
     return open_task(task)[2]

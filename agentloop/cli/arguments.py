@@ -70,6 +70,9 @@ def _parser() -> ArgumentParser:
     )
     predict.add_argument("--training", metavar="FINGERPRINT", help="use this training, not the final model")
 
+    report = command("report", "run", "write plots, lineage and prompts to one HTML file", json=False)
+    report.add_argument("--out", type=Path, metavar="FILE.html", help="default: report.html in the run")
+
     tail = command("tail", "run", "print the structured trace")
     tail.add_argument("--follow", "-f", action="store_true", help="go on until the run stops")
     tail.add_argument(

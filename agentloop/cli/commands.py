@@ -66,7 +66,12 @@ def _writing(name: str) -> Callable[..., int]:
 def _next_step(folder: Path, summary: Summary, arguments: dict[str, Any]) -> str:
     run, status = shlex.quote(str(folder)), summary.status
     if status == "finished":
-        return f"Next: agentloop show {run}, or agentloop predict {run} POINTS.csv"
+        uses = {
+            f"report {run}": "plots, lineage and prompts, as one HTML file",
+            f"predict {run} POINTS.csv": "the solution at your points",
+        }
+        width = max(map(len, uses))
+        return "\n  ".join(("Next:", *(f"agentloop {line:{width}}  # {use}" for line, use in uses.items())))
     if status == "failed" and trains_one_design(summary):
         return "Change the design or its budget, and train again."
     if status == "failed":
@@ -136,12 +141,18 @@ def _predict(**arguments: Any) -> int:
     return 0
 
 
+def _report(**arguments: Any) -> int:
+    print(plain(str(api.report(**arguments))))
+    return 0
+
+
 _COMMANDS: dict[str, Callable[..., int]] = {
     "check": _check,
     "show": _show,
     "tail": _tail,
     "replay": _replay,
     "predict": _predict,
+    "report": _report,
     "study": studies.study,
     "compare": studies.compare,
     **{name: _writing(name) for name in ("search", "train", "resume", "fork")},

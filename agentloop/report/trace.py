@@ -1,6 +1,5 @@
 """The structured trace: a line for each event, for a person or for `jq`."""
 
-import textwrap
 from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, TextIO
@@ -13,11 +12,10 @@ from rich.text import Text
 from agentloop.events import types as events
 from agentloop.events.entry import Entry
 from agentloop.events.jobs import Estimated, JobFailed, JobResult, Trained
-from agentloop.report.plain import number, one_line, plain_json
+from agentloop.report.plain import hanging, number, one_line, plain_json
 from agentloop.report.result import STOP_REASONS
 from agentloop.spec.identity import describe, describe_changes
 
-_LEAST_COLUMN = 50
 _STYLES: dict[type, str] = {
     **dict.fromkeys(
         (events.RunStarted, events.GenerationStarted, events.SearchStopped, events.RunFinished), "bold"
@@ -77,21 +75,11 @@ class Trace:
             self.say(entry, narrate(event), heading, _style(event))
 
     def say(self, entry: Entry, line: str, heading: str = "", style: str = "") -> None:
-        """In a terminal, a long line goes on under its own beginning."""
         time = f"{datetime.fromtimestamp(entry.time):%H:%M:%S}"
         if self.console:
-            margin = len(time) + 1 + len(heading)
-            indent = margin if self.console.width - margin >= _LEAST_COLUMN else len(time) + 1
-            text = textwrap.fill(
-                line,
-                self.console.width,
-                initial_indent=" " * margin,
-                subsequent_indent=" " * indent,
-                break_on_hyphens=False,
-            )
-            self.console.print(
-                Text.assemble((f"{time} {heading}", "dim"), (text[margin:], style)), soft_wrap=True
-            )
+            head = f"{time} {heading}"
+            rest = hanging(head, line, self.console.width)[len(head) :]
+            self.console.print(Text.assemble((head, "dim"), (rest, style)), soft_wrap=True)
         else:
             self._logger.info(heading + line, timestamp=time)
 

@@ -7,7 +7,8 @@ from agentloop import api
 from agentloop.events.types import JobRequested
 from agentloop.report.dashboard import ASCII, BLOCKS, bars, frame
 from agentloop.report.descent import gain
-from agentloop.report.result import outcome
+from agentloop.report.plain import fitted
+from agentloop.report.result import full_report, outcome
 from agentloop.report.trace import Trace, narrate
 from agentloop.report.watch import Watch
 from tests.stand_ins import Stage, entries_of, events_of, rechained
@@ -131,6 +132,13 @@ def test_the_trace_wraps_in_a_terminal_and_loses_nothing(searched):
     lines = terminal.shown().splitlines()
     assert (max(map(len, lines)) <= 100, len(lines) > len(entries)) == (True, True)
     assert all(narrate(entry.event()) in " ".join(terminal.shown().split()) for entry in entries)
+
+
+def test_a_result_is_broken_between_words_for_a_terminal_alone(searched):
+    text = full_report(searched[1])
+    narrow = fitted(text, Terminal())
+    assert max(map(len, narrow.splitlines())) <= 100 < max(map(len, text.splitlines()))
+    assert (narrow.split(), fitted(text, io.StringIO())) == (text.split(), text)
 
 
 def test_the_end_of_a_run_names_its_three_largest_gains(searched):

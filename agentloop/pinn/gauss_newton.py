@@ -16,28 +16,28 @@ from agentloop.spec.algorithm import Stage
 _CORRECTIONS = 3
 
 
+def damped_solver(jacobian: Tensor) -> Callable[[float], Callable[[Tensor], Tensor] | None]:
+    """For a damping, the map from residuals to a step. It works in the smaller of the two spaces."""
+    tall = len(jacobian) >= jacobian.shape[1]
+    product = gram(jacobian if tall else jacobian.T)
+    size = product.diagonal().sum() / jacobian.shape[1]
+
+    def damped(damping: float) -> Callable[[Tensor], Tensor] | None:
+        if (triangle := cholesky(product, damping * size)) is None:
+            return None
+        if tall:
+            return lambda residuals: -solve_factored(triangle, residuals @ jacobian)
+        return lambda residuals: -solve_factored(triangle, residuals) @ jacobian
+
+    return damped
+
+
 class LevenbergMarquardt:
     """With the geodesic acceleration of Transtrum and Sethna (2012), which follows curved valleys."""
 
     def __init__(self, stage: Stage, steps: int, parameters: Tensor) -> None:
         self._damping = stage.optimizer["damping"]
         self._floor = torch.finfo(parameters.dtype).eps / 100
-
-    @staticmethod
-    def _solver(jacobian: Tensor) -> Callable[[float], Callable[[Tensor], Tensor] | None]:
-        """For a damping, the map from residuals to a step. It works in the smaller of the two spaces."""
-        tall = len(jacobian) >= jacobian.shape[1]
-        product = gram(jacobian if tall else jacobian.T)
-        size = product.diagonal().sum() / jacobian.shape[1]
-
-        def damped(damping: float) -> Callable[[Tensor], Tensor] | None:
-            if (triangle := cholesky(product, damping * size)) is None:
-                return None
-            if tall:
-                return lambda residuals: -solve_factored(triangle, residuals @ jacobian)
-            return lambda residuals: -solve_factored(triangle, residuals) @ jacobian
-
-        return damped
 
     def run(self, system: System) -> Iterator[Step]:
         parameters = system.parameters
@@ -48,7 +48,7 @@ class LevenbergMarquardt:
             jacobian = system.jacobian()
             # The columns of a basis differ in size by design; those of a network do so for a reason.
             units = column_norms(jacobian) if system.model.spec.network.kind == "linear" else None
-            damped = self._solver(jacobian if units is None else jacobian.div_(units))
+            damped = damped_solver(jacobian if units is None else jacobian.div_(units))
             start, accepted = parameters.clone(), False
             while not accepted:
                 if solve := damped(self._damping):

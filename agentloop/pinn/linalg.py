@@ -14,7 +14,8 @@ _SMALL = 200
 """With fewer columns, calling our product costs more than it saves."""
 
 
-def _multiply(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Tensor:
+def multiply(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Tensor:
+    """Write left @ right to `out`, whose rows are contiguous, or add it."""
     if out.is_cpu and torch.get_num_threads() == 1:
         recording = Recording()
         recording.multiply(left, right, out, out if add else None)
@@ -35,7 +36,7 @@ def gram(matrix: Tensor) -> Tensor:
     lower = empty(matrix, size, size).zero_()
     for start in range(0, size, _BLOCK // 2):
         block = slice(start, start + _BLOCK // 2)
-        _multiply(matrix[:, start:].T, matrix[:, block], lower[start:, block])
+        multiply(matrix[:, start:].T, matrix[:, block], lower[start:, block])
     return lower.T
 
 
@@ -47,7 +48,7 @@ def cholesky(upper: Tensor, diagonal: Tensor) -> Tensor | None:
     for start in range(0, len(upper), step):
         panel = lower[start:, start : start + step]
         if start:
-            _multiply(lower[start:, :start], -lower[start : start + step, :start].T, panel, add=True)
+            multiply(lower[start:, :start], -lower[start : start + step, :start].T, panel, add=True)
         corner, failed = torch.linalg.cholesky_ex(panel[:step])
         if failed:
             return None
@@ -86,10 +87,10 @@ def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
         if len(rest):
             # The top of V is the identity, and the rest is still zero in those rows.
             reflectors = factored[width:]
-            overlaps = _multiply(rest, reflectors, rest.new_empty(len(rest), width))
-            change = _multiply(overlaps, -mixing.triu(), torch.empty_like(overlaps))
+            overlaps = multiply(rest, reflectors, rest.new_empty(len(rest), width))
+            change = multiply(overlaps, -mixing.triu(), torch.empty_like(overlaps))
             triangle[start:stop, stop:] = change.T
-            _multiply(change, reflectors.T, rest, add=True)
+            multiply(change, reflectors.T, rest, add=True)
     return triangle
 
 

@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 
 SPECS = Path(__file__).parent / "specs"
+CLOCKS = {"cpu": time.process_time, "cuda": time.perf_counter}
+"""On one core, processor time is the time on a quiet machine."""
 Derivative = Callable[..., Any]
 """Takes a field's number, and then the axes along which to differentiate it."""
 
@@ -115,24 +117,25 @@ def sizes_of(case: str) -> Sizes:
     )
 
 
-def median_seconds(work: Callable[[], object], duration: float = 2.0) -> float:
+def median_seconds(work: Callable[[], object], device: str, duration: float = 2.0) -> float:
     """After one call to warm up."""
     work()
     times: list[float] = []
     while sum(times) < duration or len(times) < 3:
-        begun = time.perf_counter()
+        begun = CLOCKS[device]()
         work()
-        times.append(time.perf_counter() - begun)
+        times.append(CLOCKS[device]() - begun)
     return statistics.median(times)
 
 
 def deepxde_step(equation: Equation, sizes: Sizes, device: str) -> float:
     os.environ["DDE_BACKEND"] = "pytorch"
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import deepxde as dde
     import torch
 
     torch.set_num_threads(1)
-    torch.set_default_device(device)
 
     def derivatives(x: Any, y: Any) -> Derivative:
         def derivative(field: int, *axes: int) -> Any:
@@ -171,7 +174,9 @@ def deepxde_step(equation: Equation, sizes: Sizes, device: str) -> float:
 
     class Clock(dde.callbacks.Callback):
         def on_epoch_end(self) -> None:
-            ends.append(time.perf_counter())
+            if device == "cuda":
+                torch.cuda.synchronize()
+            ends.append(CLOCKS[device]())
             self.model.stop_training = len(ends) > 8 and ends[-1] - ends[2] > 2
 
     model.train(iterations=10**6, display_every=10**6, callbacks=[Clock()], verbose=0)
@@ -233,7 +238,7 @@ def jax_step(equation: Equation, sizes: Sizes, device: str) -> float:
         nonlocal state
         state = jax.block_until_ready(step(step(step(state, points), points), points))
 
-    return median_seconds(three_steps) / 3
+    return median_seconds(three_steps, device) / 3
 
 
 PEERS = {"DeepXDE": deepxde_step, "JAX": jax_step}

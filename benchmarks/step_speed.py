@@ -1,4 +1,4 @@
-"""One training step beside DeepXDE and jitted JAX, with the same network, points and precision, on one thread.
+"""A training step beside DeepXDE's and JAX's: the same network, points and precision, and one thread.
 
     python -m benchmarks.step_speed [steps] [start] [gauss-newton] [--device cuda]
 
@@ -75,9 +75,7 @@ def peer_steps(peer: str, device: str) -> list[float]:
 
 def steps(device: str) -> None:
     peers = [peer_steps(peer, device) for peer in PEERS]
-    print(
-        "| Case | Points | agentloop, ms | DeepXDE, ms | JAX, ms | Peak memory, GB |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Case | Points | agentloop, ms | DeepXDE, ms | JAX, ms | Memory, GB |\n|---|--:|--:|--:|--:|--:|")
     for case, *theirs in zip(CASES, *peers, strict=True):
         sizes = sizes_of(case)
         each = 30 * sizes.inside * np.dot(sizes.widths[:-1], sizes.widths[1:])
@@ -109,9 +107,7 @@ def start(device: str) -> None:
         system = system_of(task, device, network, depth, width, 1024)
         float(next(OPTIMIZERS["adam"](system.model.spec.stages[0], 1, system.parameters).run(system)).loss)
         seconds = time.perf_counter() - begun
-        print(
-            f"| {network} {depth} x {width}, {'new to a warm' if index else 'in a cold'} process | {seconds:.2f} |"
-        )
+        print(f"| {network} {depth} x {width}, {'warm' if index else 'cold'} process | {seconds:.2f} |")
 
 
 def gemm_rates(device: str) -> dict[str, float]:
@@ -120,7 +116,7 @@ def gemm_rates(device: str) -> dict[str, float]:
     if device == "cpu":
         ways["NumPy"] = lambda: matrix.numpy() @ matrix.numpy()
         ways["agentloop"] = partial(multiply, matrix, matrix, torch.empty_like(matrix))
-    return {name: 2 * size**3 / median_seconds(way, 0.5) for name, way in ways.items()}
+    return {name: 2 * size**3 / median_seconds(way, device, 0.5) for name, way in ways.items()}
 
 
 def gauss_newton_step(system: System, residuals: torch.Tensor) -> float:
@@ -137,7 +133,7 @@ def gauss_newton(device: str) -> None:
     for depth, width, points in ((4, 14, 1500), (4, 20, 2000), (3, 32, 3000), (3, 40, 1000)):
         system = system_of(task, device, "mlp", depth, width, points)
         residuals = system.residuals(record=True)
-        seconds = median_seconds(partial(gauss_newton_step, system, residuals), 1)
+        seconds = median_seconds(partial(gauss_newton_step, system, residuals), device, 1)
         small, large = sorted(shape := (len(residuals), len(system.parameters)))
         rate = (large * small**2 + small**3 / 3) / seconds
         figures = f"{1e3 * seconds:.3g} | {rate / 1e9:.0f} | {rate / max(rates.values()):.0%}"

@@ -61,7 +61,7 @@ class Adam:
             self._descend(system.parameters, system.pull_back(2 * residuals))
             return residuals @ residuals
 
-        take_step = repeated(step, system.parameters.device)
+        take_step = repeated(step, system.parameters.device) if system.stays_on_device else step
         while True:
             self._prepare(system)
             yield Step(take_step())

@@ -101,6 +101,12 @@ class Form:
         self.functions = [j for j in jets_in(*pointwise, *partials.values()) if j.function in self.arguments]
         self.integral_symbols = [symbol for symbol, _ in integrands]
         self.is_integral = [residual.has(*self.integral_symbols) for residual in residuals]
+        self.looks_up = any(
+            hasattr(call, "_imp_") and call.has(*variables, *self.integral_symbols)
+            for expression in pointwise
+            for call in expression.atoms(sympy.Function)
+        )
+        """Whether a table, which is on the host, is read at values that change in training."""
         self.integrands = Program([QUADRATURE_WEIGHT * integrand for _, integrand in integrands])
         self.residuals = Program(residuals)
         self.partials = Program(list(partials.values()))

@@ -1,5 +1,6 @@
 """The runtime's one entry: a job in, its result and weights out. The same job gives the same bytes."""
 
+import gc
 import hashlib
 import math
 import time
@@ -98,7 +99,11 @@ def run_job(
     except (RefusedDesignError, DivergedError, LinAlgError) as error:
         return JobFailed(reason=str(error)), None
     except (MemoryError, torch.OutOfMemoryError):
-        return JobFailed(reason="it ran out of memory"), None
+        pass
+    # Only here has the traceback let go of the training's tensors.
+    gc.collect()
+    torch.cuda.empty_cache()
+    return JobFailed(reason="it ran out of memory"), None
 
 
 def _train(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from agentloop.pinn.recording import Recording, empty
 
-_BLOCK = 64
+_BLOCK = 32
 _SMALL = 200
 """With fewer columns, calling our product costs more than it saves."""
 
@@ -34,8 +34,8 @@ def gram(matrix: Tensor) -> Tensor:
         return matrix.T @ matrix
     size = matrix.shape[1]
     lower = empty(matrix, size, size).zero_()
-    for start in range(0, size, _BLOCK // 2):
-        block = slice(start, start + _BLOCK // 2)
+    for start in range(0, size, _BLOCK):
+        block = slice(start, start + _BLOCK)
         multiply(matrix[:, start:].T, matrix[:, block], lower[start:, block])
     return lower.T
 
@@ -76,12 +76,12 @@ def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
         return whole
     triangle = empty(columns, size, size).zero_()
     factor = lapack.get_lapack_funcs("geqrt", [columns.numpy()])
-    step = size if size < _SMALL else _BLOCK if size < 1600 else 2 * _BLOCK
+    step = size if size < _SMALL else 2 * _BLOCK if size < 1600 else 4 * _BLOCK
     for start in range(0, size, step):
         panel, rest = columns[start : start + step], columns[start + step :]
         width, stop = len(panel), start + len(panel)
         stacked = torch.cat([ridge * torch.eye(width, dtype=panel.dtype), panel], 1).numpy().T
-        inner = width if len(rest) else min(width, _BLOCK // 2)
+        inner = width if len(rest) else min(width, _BLOCK)
         factored, mixing = map(torch.from_numpy, factor(inner, stacked, overwrite_a=1)[:2])
         triangle[start:stop, start:stop] = factored[:width].triu()
         if len(rest):
@@ -97,7 +97,7 @@ def _ridge_triangle(columns: Tensor, ridge: float) -> Tensor:
 def column_norms(matrix: Tensor) -> Tensor:
     """With a floor, so that scaling by them does not blow up a column that holds only rounding."""
     # Along the first axis, torch's own norm is several times slower.
-    norms = torch.stack([part.square().sum(0) for part in torch.split(matrix, _BLOCK)]).sum(0).sqrt_()
+    norms = torch.stack([part.square().sum(0) for part in torch.split(matrix, 2 * _BLOCK)]).sum(0).sqrt_()
     return norms.clamp_(min=max(float(norms.max()) * 1e-10, 1e-30))
 
 

@@ -40,7 +40,8 @@ class Probe:
             rows = slice(None) if len(present) == 1 else torch.from_numpy(np.flatnonzero(pieces == piece))
             place = divmod(int(piece), len(model.networks))
             body = model.networks[place[1]]
-            self._pieces.append(_Piece(*place, rows, passes(body, inputs(*place, rows), rule)))
+            on_device = rows if isinstance(rows, slice) else rows.to(like.device)
+            self._pieces.append(_Piece(*place, on_device, passes(body, inputs(*place, rows), rule)))
         self._exact: tuple[Tensor, Tensor] | None = None
         if model.constraint:
             lift, factor = model.constraint.derivatives(points)

@@ -49,6 +49,7 @@ class Sheet:
         )
         self._names = {jet.symbol: jet.function for jet in prepared.functions} | prepared.constants
         self._slopes: list[Tensor] | None = None
+        self.stays_on_device = not (self._moving or prepared.looks_up)
 
     def _basis(self, symbol: sympy.Symbol, values: Values) -> Tensor:
         jet = next(jet for jet in self._form.functions if jet.symbol == symbol)

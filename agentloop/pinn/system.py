@@ -65,6 +65,11 @@ class System:
             )
             self._set_penalty(_FIRST_PENALTY * roughness_penalty(self._frequencies, 0.5, 1.5))
 
+    @property
+    def stays_on_device(self) -> bool:
+        """Whether `residuals` and `pull_back` do without the host, so that a CUDA graph can hold them."""
+        return all(sheet.stays_on_device for sheet in self._sheets)
+
     def _set_penalty(self, penalty: Tensor) -> None:
         self._penalty[-len(penalty) :] = penalty * self.model.spec.physical_parameters["smoothing"]
 

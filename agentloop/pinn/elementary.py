@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import sympy
@@ -46,11 +46,15 @@ def _tanh(x: Value) -> Value:
     return x.code.constant(1) - x.code.constant(2) / (_exp(x + x) + 1.0)
 
 
-def _wave(x: Value, odd: int) -> Value:
+def _wave(odd: int, x: Value) -> Value:
     rest, n = _reduced(x, sympy.pi)
     terms = [(-1) ** k / math.factorial(2 * k + odd) for k in range(x.code.itemsize + 4 - odd)]
     series = _polynomial(rest * rest, terms)
     return ((series * rest if odd else series).recast() ^ (n << (8 * x.code.itemsize - 1))).recast()
+
+
+def _from_library(name: str, x: Value) -> Value:
+    return x.code.by_lane(name, x)
 
 
 def _power(x: Value, exponent: sympy.Rational) -> Value:
@@ -64,11 +68,9 @@ _FUNCTIONS: dict[type, Callable[..., Value]] = {
     sympy.Mul: lambda *factors: reduce(operator.mul, factors),
     sympy.exp: _exp,
     sympy.tanh: _tanh,
-    sympy.sin: lambda x: _wave(x, 1),
-    sympy.cos: lambda x: _wave(x, 0),
-    sympy.erf: lambda x: x.code.by_lane("erf", x),
-    sympy.log: lambda x: x.code.by_lane("log", x),
-    sympy.atan: lambda x: x.code.by_lane("atan", x),
+    sympy.sin: partial(_wave, 1),
+    sympy.cos: partial(_wave, 0),
+    **{getattr(sympy, name): partial(_from_library, name) for name in ("erf", "log", "atan")},
 }
 
 
@@ -86,7 +88,7 @@ def assemble(
     definitions: Mapping[sympy.Symbol, sympy.Expr],
     known: Mapping[sympy.Symbol, Value],
 ) -> list[Value]:
-    values = dict(known)
+    values: dict[sympy.Expr, Value] = dict(known)
 
     def value(node: sympy.Expr) -> Value:
         if node not in values:

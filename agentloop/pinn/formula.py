@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
+from typing import TypeAlias
 
 import sympy
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from agentloop.pinn.program import Program, Values
 
-Operand = tuple[sympy.Symbol, ...] | sympy.Symbol
+Operand: TypeAlias = tuple[sympy.Symbol, ...] | sympy.Symbol
 """The planes along a tensor's first axis, or the one number that a tensor holds."""
 
 

@@ -4,6 +4,8 @@ import itertools
 from functools import cache
 from typing import NamedTuple
 
+import sympy
+
 from agentloop.pinn.assembly import Assembly, Kernel, Registers, Value
 from agentloop.pinn.elementary import assemble
 from agentloop.pinn.formula import Formula
@@ -18,7 +20,9 @@ def pointwise_kernel(formula: Formula, itemsize: int, registers: Registers) -> K
     """Its arguments: the size of a plane, then the address of each plane or number, results last."""
     code = Assembly(itemsize, registers.size)
     arguments = code.arguments()
-    count, numbers, planes = next(arguments), {}, {}
+    count = next(arguments)
+    numbers: dict[sympy.Symbol, Value] = {}
+    planes: dict[sympy.Symbol, Value] = {}
     for operand in formula.operands:
         if isinstance(operand, tuple):
             planes.update(zip(operand, arguments, strict=False))

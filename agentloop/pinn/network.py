@@ -189,7 +189,7 @@ class Network:
         skipped = self.size - out.shape[-1]
         for start, left, right in self._factors(engine, parameters, tape, rule, seed, skipped):
             shape = left.shape[2], right.shape[2]
-            part = out.narrow(-1, start - skipped, math.prod(shape)).unflatten(-1, shape)
+            part = out.narrow(-1, start - skipped, math.prod(shape)).view(*out.shape[:-1], *shape)
             (engine.add_outer if out.dim() == 1 else engine.write_outers)(left, right, part)
 
     def _factors(

@@ -101,19 +101,27 @@ class Recording(Engine):
             lefts, rights, outs = map(_strides, (left, right, out))
             if panels > 1:
                 lefts[0], rights[0], outs[0] = 0, width * rights[2], width * itemsize
-            added: list[_Argument] = [0, 0, 0, 0]
-            if start is not None:
-                added = [(start, first * itemsize), outs[0], _strides(start)[0], len(start)]
-            self._note(
-                product_kernel(height, vectors, itemsize, self._registers),
-                [
-                    *(batch * panels, rows, depth, width, (self._scratch, self._scratch.shape[1])),
-                    *((left, 0), *lefts),
-                    *((right, first * rights[2]), *rights),
-                    *((out, first * itemsize), *outs[:2]),
-                    *added,
-                ],
-            )
+            # In the order of `kernels.Product`.
+            arguments: list[_Argument] = [
+                batch * panels,
+                rows,
+                depth,
+                width,
+                (self._scratch, self._scratch.shape[1]),
+            ]
+            arguments += [
+                (left, 0),
+                *lefts,
+                (right, first * rights[2]),
+                *rights,
+                (out, first * itemsize),
+                *outs[:2],
+            ]
+            if start is None:
+                arguments += [0, 0, 0, 0]
+            else:
+                arguments += [(start, first * itemsize), outs[0], _strides(start)[0], len(start)]
+            self._note(product_kernel(height, vectors, itemsize, self._registers), arguments)
             first += panels * width
 
     def multiply(self, left: Tensor, right: Tensor, out: Tensor, start: Tensor | None = None) -> None:

@@ -10,8 +10,10 @@ from agentloop.api.scoring import Judge
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
+from agentloop.events.settings import SearchSettings
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.state import State
+from agentloop.llm.settings import DesignerSettings
 from agentloop.problem.blinding import blinded
 from agentloop.problem.source import TaskSource
 from agentloop.report import comparison_tables as tables
@@ -58,7 +60,7 @@ def _task_names(states: Sequence[State]) -> list[str]:
 
 
 def _arm_names(states: Sequence[State]) -> list[str]:
-    """The designer, and the settings in which the runs differ."""
+    """The designer, and the settings in which a run differs both from others and from the defaults."""
 
     def traits(state: State) -> dict[str, object]:
         designers = list(state.opened.operations.designers.values()) if state.opened else []
@@ -67,12 +69,13 @@ def _arm_names(states: Sequence[State]) -> list[str]:
         }
         return own | state.settings.model_dump(exclude={"seed"}) | {"start": len(state.settings.start)}
 
+    usual = DesignerSettings().model_dump() | SearchSettings().model_dump() | {"start": 0}
     described = list(map(traits, states))
     varying = [name for name in described[0] if len({str(each.get(name)) for each in described}) > 1]
 
     def name(each: Mapping[str, object]) -> str:
-        said = (None, "None", (), each.get("llm"))
-        words = (f"{trait}={each[trait]}" for trait in varying if each.get(trait) not in said)
+        unusual = [trait for trait in varying if str(each.get(trait)) != str(usual.get(trait))]
+        words = (f"{trait}={each.get(trait)}" for trait in unusual if each.get(trait) != each.get("llm"))
         return " ".join((str(each.get("llm", "builtin")), *words))
 
     return list(map(name, described))

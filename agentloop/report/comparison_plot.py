@@ -49,6 +49,9 @@ def plot(comparison: Comparison) -> bytes:
                 axes.fill_between(work, low, high, step="post", color=colour, alpha=0.12, linewidth=0)
                 final = 10 ** np.median([bounded_log(row.final) for row in rows])
                 axes.plot(np.median([row.work for row in rows]), final, "o", color=colour, fillstyle="none")
+        # Whole decades, which are what has labels.
+        bottom, top = np.log10(axes.get_ylim())
+        axes.set_ylim(10 ** np.floor(bottom), 10 ** np.ceil(top))
     figure.suptitle("Best so far: median and quartiles over seeds. A ring is the final model.", size="medium")
     if handles:
         names = [one_line(arm, 60) for arm in handles]

@@ -118,8 +118,7 @@ def test_blind_runs_are_scored_as_predict_would_and_compare_agrees(study, tmp_pa
 def test_compare_groups_runs_that_differ_only_in_their_seed(study):
     rows = study(Stage()).comparison.rows
     arms = Counter(row.arm for row in api.compare([row.run for row in rows]).rows)
-    assert list(arms.values()) == [2, 2, 2]
-    assert "baseline=independent" in list(arms)[2]
+    assert arms == {"builtin": 2, "builtin diversity=False": 2, "builtin baseline=independent": 2}
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,7 @@ FEATURES: dict[str, Callable[[Tensors, Tensor, Sequence[bool]], Derivatives]] = 
     "none": _coordinates,
     "fourier": _sines,
     "sine": _sines,
+    "multiscale": _sines,
     "gaussian": _gaussians,
     "spectral": spectral,
 }
@@ -128,6 +129,10 @@ def draw_features(
         count = features.whole("count")
         if features.kind == "sine":
             directions, phases = rng.uniform(-1, 1, (count, len(stretch))), rng.uniform(-np.pi, np.pi, count)
+        elif features.kind == "multiscale":
+            directions, phases = rng.normal(size=(count, len(stretch))), rng.uniform(-np.pi, np.pi, count)
+            lengths = 2 ** (-features["octaves"] * (np.arange(count) + 0.5) / count)
+            directions *= (lengths / np.linalg.norm(directions, axis=1))[:, None]
         else:
             directions = rng.normal(size=(count, len(stretch)))[np.arange(count) // 2]
             phases = np.where(np.arange(count) % 2, np.pi / 2, 0.0)

@@ -1,6 +1,7 @@
 """Conditions that tie a model to known values: those of the window before it, or of another model."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sympy
@@ -32,12 +33,17 @@ def state(model: Model) -> list[sympy.Expr]:
     ]
 
 
+def state_terms(model: Model) -> list[Term]:
+    return _terms(model, state(model))
+
+
+def _terms(model: Model, residuals: Iterable[sympy.Expr]) -> list[Term]:
+    return [Term(HANDOVER, "initial", HANDOVER, model.problem.interior, residual) for residual in residuals]
+
+
 def matching(teacher: Model, window: int | None, expressions: Sequence[sympy.Expr], points: Points) -> Batch:
     """Terms that ask these expressions to equal the teacher's at these points."""
     targets = [sympy.Symbol(f"target {index}", real=True) for index in range(len(expressions))]
     values = dict(zip(targets, evaluate(teacher, expressions, points, window), strict=True))
-    terms = [
-        Term(HANDOVER, "initial", HANDOVER, teacher.problem.interior, expression - target)
-        for expression, target in zip(expressions, targets, strict=True)
-    ]
+    terms = _terms(teacher, map(operator.sub, expressions, targets))
     return terms, replace(points, inputs={**points.inputs, **values})

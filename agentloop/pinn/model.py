@@ -18,12 +18,13 @@ from agentloop.pinn.poles import draw_poles, poles
 from agentloop.pinn.prior import cosines
 from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.program import Program
+from agentloop.pinn.subdomains import draw_subdomains, in_subdomains
 from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
 from agentloop.problem.model import Array, Problem
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.cost import LINEARIZED_PARAMETERS
-from agentloop.spec.modes import modes, modes_by_axis
+from agentloop.spec.modes import modes, modes_by_axis, subdomains
 
 
 class Constraint:
@@ -126,6 +127,8 @@ class Model:
             inside = to_local(axes, cloud.coordinates[cloud.material == material])
             singular = to_local(axes, problem.singular_points)
             features.append(draw_features(spec, facts, inside, singular, rng))
+            if max(cells := subdomains(spec, facts)) > 1:
+                features[-1] |= draw_subdomains(cells, inside)
             if spec.enrichment.kind == "poles":
                 features[-1] |= draw_poles(problem, spec.enrichment, material)
         model = cls(problem, facts, spec, features, device)
@@ -168,12 +171,17 @@ class Model:
 
     def inputs(self, window: int, material: int, points: Tensor) -> Derivatives:
         """The features of one piece."""
-        axes, family = self.chart(window, material), FEATURES[self.spec.features.kind]
+        axes, tensors = self.chart(window, material), self.features[material]
+
+        def family(at: Tensor) -> Derivatives:
+            return FEATURES[self.spec.features.kind](tensors, at, self.periodic)
+
         local = torch.from_numpy(to_local(axes, points.numpy()))
-        rescaled = pulled_back(axes, points, family(self.features[material], local, self.periodic))
+        own = in_subdomains(tensors, local, family) if "subdomains" in tensors else family(local)
+        rescaled = pulled_back(axes, points, own)
         if self.spec.enrichment.kind == "none":
             return rescaled
-        extra = poles(self.features[material], points)
+        extra = poles(tensors, points)
         return lambda orders: torch.cat([rescaled(orders), extra(orders)], 1)
 
     def network_columns(self, last_layer: bool = False) -> list[slice]:

@@ -14,7 +14,8 @@ from agentloop.pinn.sheet import evaluate_form
 from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
 from agentloop.problem.places import selected
 from agentloop.problem.symbolic import jets_in
-from agentloop.spec.cost import GRID_DIMENSIONS, RefusedDesignError, grid_counts, point_count
+from agentloop.spec.cost import RefusedDesignError, point_count
+from agentloop.spec.modes import GRID_DIMENSIONS, grid_counts
 
 _SINGULAR_RADIUS = 0.25
 _RING_POINTS = 24

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,14 +10,19 @@ from torch import Tensor
 
 from agentloop.events.jobs import StageOutcome
 from agentloop.pinn.handover import field_values, matching, state
+from agentloop.pinn.krylov import NewtonKrylov
 from agentloop.pinn.model import Model
 from agentloop.pinn.optimizers import OPTIMIZERS
 from agentloop.pinn.points import Sampler, by_place
+from agentloop.pinn.products import FullTensor
 from agentloop.pinn.sheet import evaluate
+from agentloop.pinn.stepping import Step
 from agentloop.pinn.system import Batch, System
+from agentloop.pinn.weighting import RowWeights
 from agentloop.spec.cost import Plan, rounds, shared_out
 
 CURVE_POINTS = 24
+_FIRST_WINDOW = 4
 Watcher = Callable[[int, float], None]
 """Is told the evaluations so far and the loss, a few times during a training and at its end."""
 
@@ -55,7 +60,12 @@ def draw_system(model: Model, window: int, sampler: Sampler) -> System:
 
 def _start_window(model: Model, window: int) -> None:
     """Where the last one ended. An orbit's last arc points another way, so it starts from the last point."""
-    if len(model.periodic) == 1 and model.spec.network.kind == "linear":
+    if isinstance(tensor := model.networks[0], FullTensor):
+        time = 1 + (model.time_axis or 0)
+        # Every Chebyshev polynomial ends at one.
+        last = tensor.coefficients(model.parameters[window - 1]).sum(time)
+        tensor.coefficients(model.parameters[window]).select(time, 0).copy_(last)
+    elif len(model.periodic) == 1 and model.spec.network.kind == "linear":
         joint = model.problem.locate(model.edges[window].reshape(1, 1))[0]
         model.set_level(window, np.concatenate(evaluate(model, field_values(model), joint, window - 1)))
     else:
@@ -94,16 +104,16 @@ class Trainer:
         return float(np.mean(self._equation_losses))
 
     def run(self) -> None:
-        for window in range(self._model.spec.windows):
+        spec = self._model.spec
+        on_grid = NewtonKrylov(self._model, spec.stages[0]) if spec.network.kind == "tensor" else None
+        for window in range(spec.windows):
             if window:
                 _start_window(self._model, window)
-            system = self._train_window(window)
-            residuals = system.residuals()
-            loss = self._checked(residuals @ residuals)
-            equations = [block for block in system.blocks if block.term.category == "equation"]
-            self._equation_losses.append(
-                sum(float(residuals[block.rows].square().sum()) / block.strength**2 for block in equations)
+            loss, of_equations = (
+                self._train_on_grid(window, on_grid) if on_grid else self._train_window(window)
             )
+            self._checked(loss)
+            self._equation_losses.append(of_equations)
         self._watch(self.steps, loss)
 
     def _checked(self, loss: Tensor | float) -> float:
@@ -111,10 +121,29 @@ class Trainer:
             raise DivergedError(f"the loss was not finite after {self.steps} evaluations")
         return float(loss)
 
-    def _train_window(self, window: int) -> System:
+    def _drive(self, steps: Iterator[Step], count: int, log: _StageLog) -> bool:
+        """Whether the optimizer has converged."""
+        for step in itertools.islice(steps, count):
+            self._count(log, step.loss)
+            if step.converged and not self._exact:
+                break
+        return step.converged
+
+    def _train_on_grid(self, window: int, solver: NewtonKrylov) -> tuple[float, float]:
+        (log,), (total,), later = self._logs, self._plan.steps, self._model.spec.windows - window - 1
+        # The first window starts from nothing. What a window does not need goes to those after it.
+        share, left = 1 if window else _FIRST_WINDOW, total - log.steps
+        steps = max(1, min(left - later, round(left * share / (share + later))))
+        system, log.losses = solver.system(window), []
+        log.converged &= self._drive(solver.run(system, steps, is_first=not window), steps, log)
+        return system.losses()
+
+    def _train_window(self, window: int) -> tuple[float, float]:
+        """The loss, and the mean square of the equations."""
         spec = self._model.spec
         sampler = Sampler(self._model, window, self._rng)
         system, draws = None, rounds(spec, self._model.facts)
+        updates = math.ceil(spec.weighting.values.get("updates", 1) / draws)
         for stage, total, log in zip(spec.stages, self._plan.steps, self._logs, strict=True):
             steps = shared_out(total, [1] * spec.windows)[window]
             optimizer = OPTIMIZERS[stage.optimizer.kind](stage, steps, self._model.parameters[window])
@@ -126,13 +155,17 @@ class Trainer:
                         system.balance(self._rng)
                     if has_trained:
                         system.choose_smoothness()
-                for step in itertools.islice(optimizer.run(system), count):
-                    self._count(log, step.loss)
-                    if step.converged and not self._exact:
-                        break
-            log.converged &= step.converged
+                    weights = RowWeights(system, spec.weighting)
+                for part in shared_out(count, [1] * min(updates, count)):
+                    weights.update()
+                    converged = self._drive(optimizer.run(system), part, log)
+            log.converged &= converged
         assert system is not None
-        return system
+        weights.restore()
+        residuals = system.residuals()
+        equations = [block for block in system.blocks if block.term.category == "equation"]
+        squares = (float(residuals[block.rows].square().sum()) / block.strength**2 for block in equations)
+        return float(residuals @ residuals), sum(squares)
 
     def _count(self, log: _StageLog, loss: Tensor | float) -> None:
         log.steps += 1

@@ -170,7 +170,7 @@ def unresolved(model: Model) -> dict[str, float]:
         return dict(zip(names, np.max(found, axis=0).tolist(), strict=True))
     kinds = model.spec.features.kind, model.spec.enrichment.kind, model.spec.network.kind
     # Elsewhere the basis is redundant, and its coefficients say nothing.
-    if kinds != ("spectral", "none", "linear") or not model.facts.is_box:
+    if kinds != ("spectral", "none", "linear") or not model.facts.is_box or "subdomains" in model.features[0]:
         return {}
     tails = np.zeros(len(model.periodic))
     for network, columns, tensors in zip(

@@ -182,6 +182,7 @@ class AlgorithmSpec(Record):
     stretch: Numbers = {}
     zoom: Numbers = {}
     zoom_at: Numbers = {}
+    subdomains: Numbers = {}
     network: Network = Network(kind="mlp")
     activation: Activation = Activation(kind="tanh")
     initialization: Initialization = Initialization(kind="xavier")

@@ -51,6 +51,7 @@ _POINTS = (
     _count("boundary_points", 64, 2, 20_000, "per face or outline"),
     _count("initial_points", 64, 2, 20_000, "at the start of time"),
 )
+_UPDATES = _count("updates", 20, 1, 10_000, "per stage")
 _ROUNDS = _count("rounds", 1, 1, 1000, "draws per stage")
 
 CATALOGUE: dict[str, dict[str, Declaration]] = {
@@ -58,6 +59,11 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         Declaration("none", "the coordinates themselves"),
         Declaration("fourier", "fixed sine-cosine pairs, normal frequencies", _WAVES),
         Declaration("sine", "fixed sines, frequencies uniform up to scale", _WAVES),
+        Declaration(
+            "multiscale",
+            "fixed sines, as many in each octave below scale",
+            (*_WAVES, Parameter("octaves", 4, 0.5, 16, "range")),
+        ),
         Declaration(
             "gaussian",
             "fixed local bumps, finer at singular points; suits odd shapes",
@@ -114,6 +120,16 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     "weighting": _slot(
         Declaration("fixed", "the weights as given"),
         Declaration("gradient", "also evens out the terms' sensitivities to the parameters, at each draw"),
+        Declaration(
+            "residual",
+            "rows count more where the residual stays large",
+            (_UPDATES, Parameter("memory", 0.7, 0, 0.999, "of earlier residuals")),
+        ),
+        Declaration(
+            "causal",
+            "times count less until those before them are solved",
+            (_UPDATES, Parameter("strictness", 100, 0.01, 1e12, "over the loss that is good enough")),
+        ),
     ),
     "sampling": _slot(
         Declaration("uniform", "random points", (*_POINTS, _ROUNDS)),
@@ -152,6 +168,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             ),
         ),
         Declaration("lbfgs", "quasi-Newton", (_count("history", 50, 1, 500, "pairs kept"),)),
+        Declaration("ssbroyden", "self-scaled dense quasi-Newton; accurate, with cheap steps"),
         Declaration(
             "levenberg_marquardt",
             "damped Gauss-Newton; very accurate for up to about 2,000 parameters",
@@ -213,6 +230,7 @@ NAMED_NUMBERS = {
             "zoom", 1, 1, 1e8, "by coordinate; magnifies a thin layer, about 1/its width; grades windows"
         ),
         Parameter("zoom_at", 0, -1, 1, "by coordinate; the layer's scaled position"),
+        _count("subdomains", 1, 1, 200, "by coordinate; overlapping parts with their own features"),
         Parameter("loss_weights", 1, 1e-12, 1e12, "by term or category"),
     )
 }

@@ -8,19 +8,20 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from agentloop.problem.facts import Category, ProblemFacts, TermFacts
 from agentloop.record import Record
-from agentloop.spec.algorithm import AlgorithmSpec, Stage, unknown_name
+from agentloop.spec.algorithm import AlgorithmSpec, Stage
+from agentloop.spec.applicability import objections
 from agentloop.spec.budget import MEMORY_CEILING, Budget
-from agentloop.spec.catalogue import NAMED_NUMBERS
-from agentloop.spec.modes import MOST_MODES, degrees, modes, stretches
+from agentloop.spec.modes import GRID_DIMENSIONS, feature_count, grid_counts, modes, modes_by_axis
 
-GRID_DIMENSIONS = 3
-"""With more coordinates than this, graded points are scattered and not a grid."""
+if TYPE_CHECKING:
+    from agentloop.problem.model import Term
+
 LINEARIZED_PARAMETERS = 2000
 """A larger model is linearized in its last layers alone."""
-_HIGHEST_DEGREE = 2000
 _NEAR_CORNER = 300
 _FLOPS = 50e9
 _ELEMENT = 1e-9
@@ -79,23 +80,8 @@ def crowds_corners(spec: AlgorithmSpec) -> bool:
     )
 
 
-def grid_counts(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
-    """The sides of a graded grid: in proportion to the modes of a spectral basis, or else to the stretch."""
-    sides = (
-        [n + 1.0 for n in degrees(spec, facts)]
-        if spec.features.kind == "spectral"
-        else stretches(spec, facts)
-    )
-    factor = (spec.sampling["points"] / math.prod(sides)) ** (1 / len(sides))
-    return [max(2, round(side * factor)) for side in sides]
-
-
-def feature_count(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
-    if spec.features.kind == "none":
-        return sum(1 + coordinate.periodic for coordinate in facts.coordinates)
-    if spec.features.kind == "spectral":
-        return len(modes(degrees(spec, facts), spec.features["norm"])) - 1
-    return spec.features.whole("count")
+def loss_weight(spec: AlgorithmSpec, term: "Term") -> float:
+    return math.prod(spec.loss_weights.get(name, 1) for name in {term.name, term.category})
 
 
 def _is_exact(spec: AlgorithmSpec, term: TermFacts) -> bool:
@@ -142,13 +128,54 @@ class Size:
     """Held by one evaluation."""
 
 
-def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
-    inputs = feature_count(spec, facts) + _pole_features(spec, facts)
-    hidden = (
-        [] if spec.network.kind == "linear" else [spec.network.whole("width")] * spec.network.whole("depth")
+def _tensor_size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
+    """Its `forward` is one pass from the coefficients to the rows, or back."""
+    lengths, counts, fields = modes_by_axis(spec, facts), grid_counts(spec, facts), len(facts.fields)
+    nodes, parameters = math.prod(counts), fields * math.prod(lengths)
+    equations = sum(term.category == "equation" for term in facts.terms)
+    sums = tables = 0.0
+    for axis, coordinate in enumerate(facts.coordinates):
+        entries = counts[axis] * lengths[axis]
+        rest = math.prod(counts[:axis]) * math.prod(lengths[axis + 1 :])
+        sums += fields * (axis + 2) * entries * (2 * rest / _FLOPS + 0.3 * _ELEMENT)
+        tables += entries * (coordinate.order + 1)
+    slopes = fields * equations * (len(lengths) + 1)
+    calls = 4 * fields * len(lengths) ** 2 + 3 * (slopes + len(facts.terms))
+    forward = sums + nodes * slopes * 1.2 * _ELEMENT + calls * _CALL
+    block = fields * math.prod(
+        n if c.role == "time" else 1 + c.periodic for n, c in zip(lengths, facts.coordinates, strict=True)
     )
-    widths = [inputs, *hidden, len(facts.fields)]
-    layers = [(fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(widths)]
+    blocks = parameters * block
+    setup = 8 * forward + blocks * (40 + block) * _ELEMENT + 60 * (len(facts.terms) + slopes) * _CALL
+    walled = [
+        n for n, c in zip(lengths, facts.coordinates, strict=True) if c.role != "time" and not c.periodic
+    ]
+    bases = fields * sum(n**3 for n in walled) * 1.5 * _ELEMENT + 25 * tables * _ELEMENT
+    numbers = 4 * nodes * slopes + 5 * blocks + (1 + fields) * tables
+    return Size(parameters, parameters, nodes * equations, setup, forward + blocks * _ELEMENT, bases, numbers)
+
+
+def _layers(spec: AlgorithmSpec, inputs: int, fields: int) -> tuple[list[int], list[int]]:
+    """The widths of the hidden layers, and the parameters of all layers."""
+    network = spec.network
+    if network.kind == "separable":
+        rank = network.whole("rank")
+        return [rank], [inputs * rank, (rank + 1) * fields]
+    if not network.has_layers:
+        return [], [(inputs + 1) * fields]
+    width, depth = network.whole("width"), network.whole("depth")
+    first, later = {"modified_mlp": (3, depth - 1), "piratenet": (3, 3 * depth)}.get(
+        network.kind, (1, depth - 1)
+    )
+    layers = [(inputs + 1) * width] * first + [(width + 1) * width] * later
+    return [width] * len(layers), [*layers, (width + 1) * fields]
+
+
+def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
+    if spec.network.kind == "tensor":
+        return _tensor_size(spec, facts)
+    inputs = feature_count(spec, facts) + _pole_features(spec, facts)
+    hidden, layers = _layers(spec, inputs, len(facts.fields))
     degree = spec.physical_parameters.whole("degree")
     unknowns = len(facts.unknown_constants) + sum(
         len(modes((degree,) * arguments, 2.0)) for arguments in facts.unknown_functions.values()
@@ -191,48 +218,18 @@ def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]
         entries = sizes.rows * sizes.last_layer
         work = 2 * sizes.forward + entries * (2.4 * sizes.last_layer / rate + 10 * _ELEMENT) + 100 * _CALL
         return work, 2.2 * entries + 2 * sizes.last_layer**2
+    if kind == "newton_krylov":
+        return 2.5 * sizes.forward, 10 * sizes.parameters
+    if kind == "ssbroyden":
+        return 2 * sizes.forward + 50 * _CALL + sizes.parameters**2 * _ELEMENT, sizes.parameters**2
     kept = 4 * stage.optimizer["history"] if kind == "lbfgs" else 8
     return 2 * sizes.forward + (30 * _CALL + kept * sizes.parameters * _ELEMENT), kept * sizes.parameters
 
 
-def _require_applicable(spec: AlgorithmSpec, facts: ProblemFacts) -> None:
-    terms = [*dict.fromkeys([*(t.category for t in facts.terms), *(t.name for t in facts.terms)])]
-    coordinates = [coordinate.name for coordinate in facts.coordinates]
-    for field in NAMED_NUMBERS:
-        what, known = ("loss term", terms) if field == "loss_weights" else ("coordinate", coordinates)
-        for name in getattr(spec, field):
-            if name not in known:
-                raise RefusedDesignError(f"{field}: {unknown_name(what, name, known)}")
-    if any(c.periodic and f"zoom.{c.name}" in spec.effective for c in facts.coordinates):
-        raise RefusedDesignError("a periodic coordinate cannot be zoomed")
-    for category in ("initial", "boundary"):
-        possible = any(term.can_be_exact and term.category == category for term in facts.terms)
-        if getattr(spec.constraints, category) == "exact" and not possible:
-            raise RefusedDesignError(f"no {category} condition of this problem can be exact; make it soft")
-    if spec.windows > 1 and not facts.can_march:
-        raise RefusedDesignError("windows need a time with all its conditions at the start, and no unknowns")
-    if spec.windows > 1 and spec.constraints.initial == "exact":
-        raise RefusedDesignError("with windows, constraints.initial must be soft")
-    if spec.features.kind == "spectral" and not 0 < feature_count(spec, facts) < MOST_MODES - 1:
-        raise RefusedDesignError(
-            f"a spectral basis needs from 2 to {MOST_MODES} modes; change degree or norm"
-        )
-    if spec.features.kind == "spectral" and max(degrees(spec, facts)) > _HIGHEST_DEGREE:
-        raise RefusedDesignError(f"degree times stretch is at most {_HIGHEST_DEGREE}")
-    if spec.enrichment.kind == "poles" and not (facts.is_plane and spec.sampling.kind == "graded"):
-        raise RefusedDesignError(
-            "poles need graded sampling, and two space coordinates that are not periodic"
-        )
-    if spec.features.kind == "gaussian" and len(coordinates) > GRID_DIMENSIONS:
-        raise RefusedDesignError(f"gaussian features cover at most {GRID_DIMENSIONS} coordinates")
-
-
 def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     """Share the budget among the stages, or raise `RefusedDesignError`."""
-    for path, kind in spec.effective.items():
-        if (name := f"{path.rpartition('.')[2]}.{kind}") in budget.denied:
-            raise RefusedDesignError(f"{name} is not allowed in this run")
-    _require_applicable(spec, facts)
+    for objection in objections(spec, facts, budget.denied):
+        raise RefusedDesignError(objection)
     sizes = size(spec, facts)
     step_work, held = zip(*(_step(stage, spec, sizes) for stage in spec.stages), strict=True)
     columns = sizes.parameters if sizes.parameters <= LINEARIZED_PARAMETERS else sizes.last_layer
@@ -257,6 +254,8 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     if facts.unknown_functions:
         choosing += 2.4 * sizes.rows * columns**2 / _FLOPS
     setup = spec.windows * draws * (sizes.setup + choosing)
+    if spec.network.kind == "tensor":
+        setup += sizes.jacobian
     sharing = [index for index, stage in enumerate(spec.stages) if stage.has_share]
     shares = [spec.stages[index].share for index in sharing]
     if budget.steps is None:

@@ -8,8 +8,8 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
 from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS, SHARE, Parameter
-from agentloop.spec.cost import RefusedDesignError, feature_count, plan
-from agentloop.spec.modes import degrees
+from agentloop.spec.cost import RefusedDesignError, plan
+from agentloop.spec.modes import degrees, feature_count
 
 Edits = Mapping[str, Any]
 

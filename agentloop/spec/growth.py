@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
-from agentloop.spec.cost import GRID_DIMENSIONS, is_linear, rounds, size
+from agentloop.spec.cost import is_linear, rounds, size
 from agentloop.spec.editing import (
     balanced_degrees,
     component,
@@ -15,7 +15,7 @@ from agentloop.spec.editing import (
     stage,
     with_enough_points,
 )
-from agentloop.spec.modes import degrees
+from agentloop.spec.modes import GRID_DIMENSIONS, degrees
 
 
 def grown(

@@ -1,5 +1,6 @@
-"""Which products of one-dimensional modes make up a spectral basis."""
+"""How many modes, features and grid points a design has along each coordinate, and in all."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -7,10 +8,16 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 
 MOST_MODES = 20_000
+GRID_DIMENSIONS = 3
+"""With more coordinates than this, graded points are scattered and not a grid."""
 
 
 def stretches(spec: AlgorithmSpec, facts: ProblemFacts) -> list[float]:
     return [spec.stretch.get(coordinate.name, 1.0) for coordinate in facts.coordinates]
+
+
+def subdomains(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
+    return [int(spec.subdomains.get(coordinate.name, 1)) for coordinate in facts.coordinates]
 
 
 def degrees(spec: AlgorithmSpec, facts: ProblemFacts) -> tuple[int, ...]:
@@ -39,3 +46,25 @@ def modes(highest: tuple[int, ...], norm: float) -> Sequence[tuple[int, ...]]:
                 longer.append(((*mode, degree), room - share))
         found = longer
     return [mode for mode, _ in found]
+
+
+def grid_counts(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
+    """The sides of a graded grid: in proportion to the modes of a spectral basis, or else to the stretch."""
+    is_spectral = spec.features.kind == "spectral"
+    each = [n + 1.0 for n in degrees(spec, facts)] if is_spectral else stretches(spec, facts)
+    sides = [side * cells for side, cells in zip(each, subdomains(spec, facts), strict=True)]
+    factor = (spec.sampling["points"] / math.prod(sides)) ** (1 / len(sides))
+    return [max(2, round(side * factor)) for side in sides]
+
+
+def feature_count(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
+    if spec.network.is_product:
+        return sum(modes_by_axis(spec, facts))
+    if spec.features.kind == "none":
+        each = sum(1 + coordinate.periodic for coordinate in facts.coordinates)
+    elif spec.features.kind == "spectral":
+        each = len(modes(degrees(spec, facts), spec.features["norm"])) - 1
+    else:
+        each = spec.features.whole("count")
+    cells = math.prod(subdomains(spec, facts))
+    return each if cells == 1 else (each + 1) * cells

@@ -12,8 +12,9 @@ from pydantic import BaseModel
 
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import Component, Metadata
+from agentloop.spec.applicability import has_plain_boxes
 from agentloop.spec.catalogue import CATALOGUE, Declaration
-from agentloop.spec.cost import GRID_DIMENSIONS
+from agentloop.spec.modes import GRID_DIMENSIONS
 
 Schema = dict[str, Any]
 Catalogue = Mapping[str, Mapping[str, Declaration]]
@@ -23,6 +24,9 @@ _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
     "features.gaussian": lambda facts: len(facts.coordinates) <= GRID_DIMENSIONS,
     "enrichment.poles": lambda facts: facts.is_plane,
     "sampling.initial_points": lambda facts: facts.time is not None,
+    "network.tensor": has_plain_boxes,
+    "optimizer.newton_krylov": has_plain_boxes,
+    "weighting.causal": lambda facts: facts.time is not None,
     "training.windows": lambda facts: facts.can_march,
     "physical_parameters.rate": lambda facts: bool(facts.unknown_constants or facts.unknown_functions),
     "physical_parameters.start": lambda facts: bool(facts.unknown_constants),

@@ -10,8 +10,8 @@ from agentloop.events.jobs import Layer
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import TRAINING_WORK, Budget
-from agentloop.spec.cost import GRID_DIMENSIONS
 from agentloop.spec.editing import component, edited, fits, largest, stage, with_enough_points
+from agentloop.spec.modes import GRID_DIMENSIONS
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,92 @@
+"""Which designs make sense on a problem, whatever they cost."""
+
+from collections.abc import Collection, Iterator
+
+from agentloop.problem.facts import ProblemFacts
+from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
+from agentloop.spec.catalogue import NAMED_NUMBERS
+from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, grid_counts, modes, subdomains
+
+HIGHEST_DEGREE = 2000
+
+
+def has_plain_boxes(facts: ProblemFacts) -> bool:
+    """One material fills a box, nothing is inferred, and every term holds on a box, such as a face."""
+    kinds = ("equation", "initial", "boundary")
+    return (
+        facts.is_box
+        and facts.materials == 1
+        and not (facts.unknown_constants or facts.unknown_functions)
+        and all(term.category in kinds and term.spans is not None for term in facts.terms)
+    )
+
+
+def objections(spec: AlgorithmSpec, facts: ProblemFacts, denied: Collection[str]) -> Iterator[str]:
+    """Only the first is sure to be sound: each may take for granted that there is none before it."""
+    for path, kind in spec.effective.items() if denied else ():
+        if (name := f"{path.rpartition('.')[2]}.{kind}") in denied:
+            yield f"{name} is not allowed in this run"
+    yield from _coordinates_and_terms(spec, facts)
+    yield from _products(spec, facts)
+    yield from _features(spec, facts)
+
+
+def _coordinates_and_terms(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
+    terms = [*dict.fromkeys([*(t.category for t in facts.terms), *(t.name for t in facts.terms)])]
+    coordinates = [coordinate.name for coordinate in facts.coordinates]
+    for field in NAMED_NUMBERS:
+        what, known = ("loss term", terms) if field == "loss_weights" else ("coordinate", coordinates)
+        for name in getattr(spec, field):
+            if name not in known:
+                yield f"{field}: {unknown_name(what, name, known)}"
+    for coordinate in facts.coordinates:
+        if coordinate.periodic and f"zoom.{coordinate.name}" in spec.effective:
+            yield "a periodic coordinate cannot be zoomed"
+        if coordinate.periodic and f"subdomains.{coordinate.name}" in spec.effective:
+            yield "a periodic coordinate cannot have subdomains"
+    for category in ("initial", "boundary"):
+        possible = any(term.can_be_exact and term.category == category for term in facts.terms)
+        if getattr(spec.constraints, category) == "exact" and not possible:
+            yield f"no {category} condition of this problem can be exact; make it soft"
+    if spec.windows > 1 and not facts.can_march:
+        yield "windows need a time with all its conditions at the start, and no unknowns"
+    if spec.windows > 1 and spec.constraints.initial == "exact":
+        yield "with windows, constraints.initial must be soft"
+    if spec.weighting.kind == "causal" and not facts.time:
+        yield "causal weighting needs a time"
+
+
+def _products(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
+    kind, optimizers = spec.network.kind, [stage.optimizer.kind for stage in spec.stages]
+    plain = spec.features.kind, spec.enrichment.kind, spec.output_transform.kind, max(subdomains(spec, facts))
+    if spec.network.is_product and plain != ("spectral", "none", "linear", 1):
+        yield f"a {kind} network needs spectral features, a linear output, no enrichment and no subdomains"
+    if kind != "tensor":
+        if "newton_krylov" in optimizers:
+            yield "newton_krylov needs a tensor network"
+        return
+    if not has_plain_boxes(facts):
+        yield "a tensor needs a box of one material, conditions on boxes such as faces, and no unknowns"
+    if (optimizers, spec.sampling.kind, spec.weighting.kind) != (["newton_krylov"], "graded", "fixed"):
+        yield "a tensor needs one newton_krylov stage, graded points and fixed weighting"
+    if "exact" in (spec.constraints.initial, spec.constraints.boundary):
+        yield "a tensor holds its conditions by itself; make the constraints soft"
+    if any(
+        count <= degree for count, degree in zip(grid_counts(spec, facts), degrees(spec, facts), strict=True)
+    ):
+        yield "a tensor needs more points than the product of (degree + 1) over the coordinates"
+
+
+def _features(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
+    if spec.features.kind == "spectral":
+        highest = degrees(spec, facts)
+        if not spec.network.is_product and not 1 < len(modes(highest, spec.features["norm"])) < MOST_MODES:
+            yield f"a spectral basis needs from 2 to {MOST_MODES} modes; change degree or norm"
+        if max(highest) > HIGHEST_DEGREE:
+            yield f"degree times stretch is at most {HIGHEST_DEGREE}"
+    if spec.enrichment.kind == "poles" and not (facts.is_plane and spec.sampling.kind == "graded"):
+        yield "poles need graded sampling, and two space coordinates that are not periodic"
+    if spec.features.kind == "gaussian" and len(facts.coordinates) > GRID_DIMENSIONS:
+        yield f"gaussian features cover at most {GRID_DIMENSIONS} coordinates"
+    if spec.features.kind == "gaussian" and max(subdomains(spec, facts)) > 1:
+        yield "gaussian features are local already, and take no subdomains"

@@ -18,10 +18,10 @@ from agentloop.pinn.poles import draw_poles, poles
 from agentloop.pinn.prior import cosines
 from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.program import Program
-from agentloop.pinn.subdomains import draw_subdomains, in_subdomains
 from agentloop.problem.exact import exact_form
 from agentloop.problem.facts import ProblemFacts
 from agentloop.problem.model import Array, Problem
+from agentloop.problem.partition import partitioned, whole
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.cost import LINEARIZED_PARAMETERS
 from agentloop.spec.modes import modes, modes_by_axis, subdomains
@@ -56,6 +56,11 @@ class Constraint:
 _constraint = cache(Constraint)
 
 
+def divided(problem: Problem, facts: ProblemFacts, spec: AlgorithmSpec) -> Problem:
+    """With a material for each of the design's subdomains."""
+    return partitioned(whole(problem), tuple(subdomains(spec, facts)), spec.layers)
+
+
 def _chart(problem: Problem, spec: AlgorithmSpec, low: Array, high: Array) -> list[Axis]:
     return [
         Axis(
@@ -71,7 +76,7 @@ def _chart(problem: Problem, spec: AlgorithmSpec, low: Array, high: Array) -> li
 def _initial_level(problem: Problem, points: Array) -> Array:
     """The mean of each field's initial value. Newton's method is safer from there than from its mid-range."""
     start = np.where([coordinate.role == "time" for coordinate in problem.coordinates], -1.0, points)
-    lift, _ = _constraint(problem, True, False).derivatives(torch.tensor(start))
+    lift, _ = _constraint(whole(problem), True, False).derivatives(torch.tensor(start))
     return lift((0,) * start.shape[1]).mean(0).numpy()
 
 
@@ -86,7 +91,8 @@ class Model:
         features: Sequence[Tensors],
         device: str = "cpu",
     ) -> None:
-        self.problem, self.facts, self.spec, self.features = problem, facts, spec, features
+        self.problem = problem = divided(problem, facts, spec)
+        self.facts, self.spec, self.features = facts, spec, features
         self.periodic = [coordinate.periodic for coordinate in problem.coordinates]
         self.time_axis = next((i for i, c in enumerate(problem.coordinates) if c.role == "time"), None)
         corner = np.ones(len(self.periodic))
@@ -94,7 +100,7 @@ class Model:
         time = self.whole_chart[self.time_axis or 0]
         self.edges = np.array([-1, *time.from_local(np.linspace(-1, 1, spec.windows + 1)[1:-1]), 1])
         exact = spec.constraints.initial == "exact", spec.constraints.boundary == "exact"
-        self.constraint = _constraint(problem, *exact) if any(exact) else None
+        self.constraint = _constraint(whole(problem), *exact) if any(exact) else None
         self.networks = [self._body(material) for material in range(len(features))]
         degree = spec.physical_parameters.whole("degree")
         self.function_modes = {
@@ -120,6 +126,7 @@ class Model:
         cls, problem: Problem, facts: ProblemFacts, spec: AlgorithmSpec, rng: np.random.Generator, device: str
     ) -> Self:
         """An untrained model."""
+        problem = divided(problem, facts, spec)
         cloud = problem.interior.sample(8192, lambda count, dimension: rng.random((count, dimension)))
         features = []
         for material, (low, high) in enumerate(problem.material_boxes):
@@ -127,8 +134,6 @@ class Model:
             inside = to_local(axes, cloud.coordinates[cloud.material == material])
             singular = to_local(axes, problem.singular_points)
             features.append(draw_features(spec, facts, inside, singular, rng))
-            if max(cells := subdomains(spec, facts)) > 1:
-                features[-1] |= draw_subdomains(cells, inside)
             if spec.enrichment.kind == "poles":
                 features[-1] |= draw_poles(problem, spec.enrichment, material)
         model = cls(problem, facts, spec, features, device)
@@ -171,17 +176,12 @@ class Model:
 
     def inputs(self, window: int, material: int, points: Tensor) -> Derivatives:
         """The features of one piece."""
-        axes, tensors = self.chart(window, material), self.features[material]
-
-        def family(at: Tensor) -> Derivatives:
-            return FEATURES[self.spec.features.kind](tensors, at, self.periodic)
-
+        axes, family = self.chart(window, material), FEATURES[self.spec.features.kind]
         local = torch.from_numpy(to_local(axes, points.numpy()))
-        own = in_subdomains(tensors, local, family) if "subdomains" in tensors else family(local)
-        rescaled = pulled_back(axes, points, own)
-        if self.spec.enrichment.kind == "none":
+        rescaled = pulled_back(axes, points, family(self.features[material], local, self.periodic))
+        if self.spec.enrichment.kind != "poles":
             return rescaled
-        extra = poles(tensors, points)
+        extra = poles(self.features[material], points)
         return lambda orders: torch.cat([rescaled(orders), extra(orders)], 1)
 
     def network_columns(self, last_layer: bool = False) -> list[slice]:

@@ -12,6 +12,7 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.poles import aspect, corners
 from agentloop.pinn.sheet import evaluate_form
 from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
+from agentloop.problem.partition import Box, Joints, Partitioned
 from agentloop.problem.places import selected
 from agentloop.problem.symbolic import jets_in
 from agentloop.spec.cost import RefusedDesignError, point_count
@@ -76,6 +77,11 @@ def emphasis(problem: Problem, term: Term, points: Points, crowded: bool = False
     return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
 
 
+def fills_its_boxes(model: Model) -> bool:
+    problem = model.problem
+    return problem.is_fitted if isinstance(problem, Partitioned) else model.facts.is_box
+
+
 class Sampler:
     """Draws the points of one window as the design asks."""
 
@@ -90,6 +96,10 @@ class Sampler:
     def points(self, terms: Sequence[Term]) -> Points:
         place, span = terms[0].place, self._model.window(self._window)
         count = point_count(self._model.spec, terms[0].category)
+        if isinstance(place, Joints):
+            count *= len(place.faces)
+        elif place is self._problem.interior and self._model.spec.is_divided:
+            count *= len(self._model.networks)
         if terms[0].integrands or place.fixed_points:
             return place.sample(count, self._draw, span)
         if self._sampling.kind == "graded":
@@ -114,13 +124,15 @@ class Sampler:
         is_interior = place is self._problem.interior
         if len(self._problem.coordinates) > GRID_DIMENSIONS:
             return place.sample(count, towards_faces(self._draw), span)
+        if isinstance(place, Joints):
+            return place.at(np.concatenate([self._lattice(0, face, span) for face in place.faces]))
         if place.box is None and not is_interior:
-            parts = [place.sample(count, self._draw, span)]
+            parts = [place.sample(count, self._draw, span), *self._on_subdomain_faces(place, span)]
         else:
             parts = [self._grid(place, material, span) for material in range(len(self._model.networks))]
         if is_interior and not any(len(part.material) for part in parts):
             raise RefusedDesignError("no point of its grid lies in the region")
-        if is_interior and not (self._model.facts.is_box and self._model.facts.materials == 1):
+        if is_interior and not (fills_its_boxes(self._model) and self._model.facts.materials == 1):
             parts += self._along_outlines(sum(len(part.material) for part in parts), span)
         if (enrichment := self._model.spec.enrichment).kind == "poles":
             enriched = corners(self._problem, enrichment.whole("count"))
@@ -130,13 +142,30 @@ class Sampler:
         return joined(parts)
 
     def _grid(self, place: Place, material: int, span: tuple[float, float]) -> Points:
-        """Chebyshev points over the part of the place in one piece; even ones along periodic coordinates."""
-        chart = self._model.chart(self._window, material)
-        low, high = np.array([(axis.low, axis.high) for axis in chart]).T
-        if (time := self._model.time_axis) is not None:
-            low[time], high[time] = max(low[time], span[0]), min(high[time], span[1])
+        """Over the part of the place in one piece."""
+        low, high = np.array([(axis.low, axis.high) for axis in self._model.chart(self._window, material)]).T
         if place.box is not None:
             low, high = np.maximum(low, place.box[0]), np.minimum(high, place.box[1])
+        points = place.at(self._lattice(material, (low, high), span))
+        return selected(points, points.material == material)
+
+    def _on_subdomain_faces(self, place: Place, span: tuple[float, float]) -> list[Points]:
+        """Where an outline runs along the faces of subdomains, each needs its grid, however small it is."""
+        if not self._model.spec.is_divided:
+            return []
+        faces = [
+            self._lattice(0, (np.where(across, side, box[0]), np.where(across, side, box[1])), span)
+            for box in self._problem.material_boxes
+            for across in np.eye(len(box[0]), dtype=bool)
+            for side in box
+        ]
+        return [place.at(np.concatenate(faces))]
+
+    def _lattice(self, material: int, box: Box, span: tuple[float, float]) -> Array:
+        """Chebyshev points over a box; even ones along periodic coordinates."""
+        chart, (low, high) = self._model.chart(self._window, material), np.array(box)
+        if (time := self._model.time_axis) is not None:
+            low[time], high[time] = max(low[time], span[0]), min(high[time], span[1])
         axes = []
         counts = grid_counts(self._model.spec, self._model.facts)
         for axis, a, b, count, periodic in zip(chart, low, high, counts, self._model.periodic, strict=True):
@@ -146,8 +175,7 @@ class Sampler:
                 axes.append(replace(axis, low=a, high=b).from_local(nodes))
             else:
                 axes.append(np.full(int(b - a > -1e-12), a))
-        points = place.at(lattice(axes))
-        return selected(points, points.material == material)
+        return lattice(axes)
 
     def _along_outlines(self, grid_points: int, span: tuple[float, float]) -> list[Points]:
         """A grid crowds towards the faces of its box alone. These points crowd towards all other outlines."""
@@ -155,7 +183,9 @@ class Sampler:
         outlines = [
             terms[0].place
             for terms in by_place(self._problem.terms)
-            if terms[0].category in ("boundary", "interface") and not terms[0].place.fixed_points
+            if terms[0].category in ("boundary", "interface")
+            and not terms[0].place.fixed_points
+            and not isinstance(terms[0].place, Joints)
         ]
         layers = []
         for outline in outlines:

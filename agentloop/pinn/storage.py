@@ -10,7 +10,7 @@ import torch
 
 from agentloop.errors import InputError
 from agentloop.events.jobs import Diagnostics
-from agentloop.pinn.model import Model
+from agentloop.pinn.model import Model, divided
 from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.validation import even_points
 from agentloop.problem.facts import ProblemFacts
@@ -76,7 +76,7 @@ def load(problem: Problem, facts: ProblemFacts, content: bytes, device: str = "c
             for name, t in tensors.items()
             if name.startswith(f"features.{material}.")
         }
-        for material in range(len(problem.material_boxes))
+        for material in range(len(divided(problem, facts, header.spec).material_boxes))
     ]
     model = Model(problem, facts, header.spec, features, device)
     model.parameters.copy_(tensors["parameters"])

@@ -10,7 +10,7 @@ from agentloop.pinn.form import form_of
 from agentloop.pinn.handover import HANDOVER, state
 from agentloop.pinn.inference import Linearization, has_measurements
 from agentloop.pinn.model import Model
-from agentloop.pinn.points import by_place, emphasis, joined, sobol, towards_faces
+from agentloop.pinn.points import by_place, emphasis, fills_its_boxes, joined, sobol, towards_faces
 from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.sheet import evaluate, evaluate_form
 from agentloop.problem.model import Array, Jet, Points, Problem, Term
@@ -170,7 +170,9 @@ def unresolved(model: Model) -> dict[str, float]:
         return dict(zip(names, np.max(found, axis=0).tolist(), strict=True))
     kinds = model.spec.features.kind, model.spec.enrichment.kind, model.spec.network.kind
     # Elsewhere the basis is redundant, and its coefficients say nothing.
-    if kinds != ("spectral", "none", "linear") or not model.facts.is_box or "subdomains" in model.features[0]:
+    if kinds not in (("spectral", "none", "linear"), ("spectral", "layers", "linear")) or not fills_its_boxes(
+        model
+    ):
         return {}
     tails = np.zeros(len(model.periodic))
     for network, columns, tensors in zip(

@@ -214,6 +214,14 @@ class AlgorithmSpec(Record):
     def windows(self) -> int:
         return self.training.whole("count") if self.training.kind == "windows" else 1
 
+    @property
+    def layers(self) -> int:
+        return self.enrichment.whole("count") if self.enrichment.kind == "layers" else 0
+
+    @property
+    def is_divided(self) -> bool:
+        return self.layers > 0 or max(self.subdomains.values(), default=1) > 1
+
     @cached_property
     def effective(self) -> dict[str, str | float]:
         """Everything that affects training, by dotted path. A component's kind stands at its own path."""

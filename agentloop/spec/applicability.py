@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
 from agentloop.spec.catalogue import NAMED_NUMBERS
-from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, grid_counts, modes, subdomains
+from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, grid_counts, modes
 
 HIGHEST_DEGREE = 2000
 
@@ -33,6 +33,7 @@ def objections(spec: AlgorithmSpec, facts: ProblemFacts, denied: Collection[str]
 
 def _coordinates_and_terms(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
     terms = [*dict.fromkeys([*(t.category for t in facts.terms), *(t.name for t in facts.terms)])]
+    terms += ["interface"] * spec.is_divided
     coordinates = [coordinate.name for coordinate in facts.coordinates]
     for field in NAMED_NUMBERS:
         what, known = ("loss term", terms) if field == "loss_weights" else ("coordinate", coordinates)
@@ -42,8 +43,10 @@ def _coordinates_and_terms(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator
     for coordinate in facts.coordinates:
         if coordinate.periodic and f"zoom.{coordinate.name}" in spec.effective:
             yield "a periodic coordinate cannot be zoomed"
-        if coordinate.periodic and f"subdomains.{coordinate.name}" in spec.effective:
-            yield "a periodic coordinate cannot have subdomains"
+        if f"subdomains.{coordinate.name}" in spec.effective and (
+            coordinate.periodic or coordinate.role == "time"
+        ):
+            yield "subdomains cannot divide a periodic coordinate, nor time, which has windows"
     for category in ("initial", "boundary"):
         possible = any(term.can_be_exact and term.category == category for term in facts.terms)
         if getattr(spec.constraints, category) == "exact" and not possible:
@@ -58,8 +61,8 @@ def _coordinates_and_terms(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator
 
 def _products(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
     kind, optimizers = spec.network.kind, [stage.optimizer.kind for stage in spec.stages]
-    plain = spec.features.kind, spec.enrichment.kind, spec.output_transform.kind, max(subdomains(spec, facts))
-    if spec.network.is_product and plain != ("spectral", "none", "linear", 1):
+    plain = spec.features.kind, spec.enrichment.kind, spec.output_transform.kind, spec.is_divided
+    if spec.network.is_product and plain != ("spectral", "none", "linear", False):
         yield f"a {kind} network needs spectral features, a linear output, no enrichment and no subdomains"
     if kind != "tensor":
         if "newton_krylov" in optimizers:
@@ -88,5 +91,9 @@ def _features(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
         yield "poles need graded sampling, and two space coordinates that are not periodic"
     if spec.features.kind == "gaussian" and len(facts.coordinates) > GRID_DIMENSIONS:
         yield f"gaussian features cover at most {GRID_DIMENSIONS} coordinates"
-    if spec.features.kind == "gaussian" and max(subdomains(spec, facts)) > 1:
-        yield "gaussian features are local already, and take no subdomains"
+    if spec.layers and not facts.singular_points:
+        yield "layers need a singular point"
+    if spec.is_divided and (facts.materials > 1 or any(term.category == "integral" for term in facts.terms)):
+        yield "subdomains and layers need one material, and no integrals"
+    if spec.is_divided and (spec.features.kind == "gaussian" or spec.enrichment.kind == "poles"):
+        yield "subdomains and layers take neither gaussian features nor poles"

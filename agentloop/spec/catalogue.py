@@ -88,6 +88,11 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
             "adds rational features at the corners and holes of a plane region; needs graded points",
             (_count("count", 16, 2, 60, "poles a corner"), _count("order", 12, 0, 60, "powers a hole")),
         ),
+        Declaration(
+            "layers",
+            "ever smaller subdomains at each singular point",
+            (_count("count", 2, 1, 12, "each a quarter the size"),),
+        ),
     ),
     "network": _slot(
         Declaration("mlp", "fully connected layers", _LAYERS),
@@ -230,7 +235,7 @@ NAMED_NUMBERS = {
             "zoom", 1, 1, 1e8, "by coordinate; magnifies a thin layer, about 1/its width; grades windows"
         ),
         Parameter("zoom_at", 0, -1, 1, "by coordinate; the layer's scaled position"),
-        _count("subdomains", 1, 1, 200, "by coordinate; overlapping parts with their own features"),
+        _count("subdomains", 1, 1, 200, "by coordinate; boxes with a network each, cut at singular points"),
         Parameter("loss_weights", 1, 1e-12, 1e12, "by term or category"),
     )
 }

@@ -76,7 +76,7 @@ def point_count(spec: AlgorithmSpec, category: Category) -> int:
 def crowds_corners(spec: AlgorithmSpec) -> bool:
     """Graded points crowd towards singular points only for features that can follow them there."""
     return spec.sampling.kind == "graded" and (
-        spec.enrichment.kind == "poles" or spec.features.kind == "gaussian"
+        spec.enrichment.kind != "none" or spec.features.kind == "gaussian"
     )
 
 
@@ -105,7 +105,7 @@ def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
 
 
 def _pole_features(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
-    if spec.enrichment.kind == "none":
+    if spec.enrichment.kind != "poles":
         return 0
     outlines = {term.place for term in facts.terms if term.spans is None and term.dimension == 1}
     poles = spec.enrichment.whole("count") * (facts.singular_points + 2)

@@ -20,6 +20,16 @@ def subdomains(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     return [int(spec.subdomains.get(coordinate.name, 1)) for coordinate in facts.coordinates]
 
 
+def pieces(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
+    """About how many networks a window has. Facts do not say which boxes lie outside the region."""
+    counts = subdomains(spec, facts)
+    cut = sum(c.role != "time" and not c.periodic for c in facts.coordinates)
+    around = 1 + sum(
+        count > 1 and abs(c.singular_at or 0) < 1 for count, c in zip(counts, facts.coordinates, strict=True)
+    )
+    return facts.materials * math.prod(counts) + spec.layers * facts.singular_points * cut * around
+
+
 def degrees(spec: AlgorithmSpec, facts: ProblemFacts) -> tuple[int, ...]:
     return tuple(max(1, round(spec.features["degree"] * stretch)) for stretch in stretches(spec, facts))
 
@@ -51,8 +61,7 @@ def modes(highest: tuple[int, ...], norm: float) -> Sequence[tuple[int, ...]]:
 def grid_counts(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     """The sides of a graded grid: in proportion to the modes of a spectral basis, or else to the stretch."""
     is_spectral = spec.features.kind == "spectral"
-    each = [n + 1.0 for n in degrees(spec, facts)] if is_spectral else stretches(spec, facts)
-    sides = [side * cells for side, cells in zip(each, subdomains(spec, facts), strict=True)]
+    sides = [n + 1.0 for n in degrees(spec, facts)] if is_spectral else stretches(spec, facts)
     factor = (spec.sampling["points"] / math.prod(sides)) ** (1 / len(sides))
     return [max(2, round(side * factor)) for side in sides]
 
@@ -61,10 +70,7 @@ def feature_count(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
     if spec.network.is_product:
         return sum(modes_by_axis(spec, facts))
     if spec.features.kind == "none":
-        each = sum(1 + coordinate.periodic for coordinate in facts.coordinates)
-    elif spec.features.kind == "spectral":
-        each = len(modes(degrees(spec, facts), spec.features["norm"])) - 1
-    else:
-        each = spec.features.whole("count")
-    cells = math.prod(subdomains(spec, facts))
-    return each if cells == 1 else (each + 1) * cells
+        return sum(1 + coordinate.periodic for coordinate in facts.coordinates)
+    if spec.features.kind == "spectral":
+        return len(modes(degrees(spec, facts), spec.features["norm"])) - 1
+    return spec.features.whole("count")

@@ -23,6 +23,7 @@ Catalogue = Mapping[str, Mapping[str, Declaration]]
 _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
     "features.gaussian": lambda facts: len(facts.coordinates) <= GRID_DIMENSIONS,
     "enrichment.poles": lambda facts: facts.is_plane,
+    "enrichment.layers": lambda facts: bool(facts.singular_points) and facts.materials == 1,
     "sampling.initial_points": lambda facts: facts.time is not None,
     "network.tensor": has_plain_boxes,
     "optimizer.newton_krylov": has_plain_boxes,

@@ -11,7 +11,7 @@ from torch import Tensor
 from agentloop.pinn.chart import Axis
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.model import Model
-from agentloop.pinn.products import Tables, mode_table
+from agentloop.pinn.products import Tables, mode_tables
 from agentloop.problem.model import Array
 from agentloop.problem.symbolic import jets_in
 from agentloop.spec.modes import grid_counts, modes_by_axis
@@ -38,8 +38,10 @@ def from_grid(seeds: Mapping[Orders, Tensor], tables: Tables) -> Tensor:
         merged: dict[Orders, Tensor] = {}
         for orders, seed in seeds.items():
             table, head = by_order[orders[-1]], orders[:-1]
-            rows = seed.view(-1, len(table)).T
-            merged[head] = merged[head].addmm_(table.T, rows) if head in merged else table.T @ rows
+            rows = seed.view(-1, len(table))
+            # With few rows, the product is five times as fast the other way round.
+            part = (rows @ table).T.contiguous() if len(rows) < 32 else table.T @ rows.T
+            merged[head] = merged[head].add_(part) if head in merged else part
         seeds = merged
     return seeds[()].view(-1)
 
@@ -62,9 +64,8 @@ class Line:
         residuals = (term.residual for term in model.problem.terms)
         highest = model.facts.coordinates[index].order if index == model.time_axis else 0
         orders = {*range(highest + 1), *(jet.orders[index] for jet in jets_in(*residuals))}
-        self.tables = {
-            order: mode_table(axis, periodic, modes, self.nodes, order).to(like) for order in orders
-        }
+        found = mode_tables(axis, periodic, modes, self.nodes, orders)
+        self.tables = {order: table.to(like) for order, table in found.items()}
         self.inside = slice(len(marks), len(self.nodes))
 
     def between(self, low: float, high: float) -> slice:

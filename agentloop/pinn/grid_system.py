@@ -15,7 +15,7 @@ from agentloop.pinn.handover import state_terms
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import by_place
-from agentloop.pinn.products import Tables, mode_table
+from agentloop.pinn.products import Tables, mode_tables
 from agentloop.problem.model import Jet, Term
 from agentloop.spec.cost import RefusedDesignError, loss_weight
 
@@ -133,10 +133,8 @@ class GridSystem:
         )
         tables = [line.tables for line in self.lines]
         axis, joint = model.chart(earlier, 0)[time], self.lines[time].nodes[:1]
-        tables[time] = {
-            order: mode_table(axis, False, table.shape[1], joint, order).to(table)
-            for order, table in tables[time].items()
-        }
+        at_end = mode_tables(axis, False, tables[time][0].shape[1], joint, tables[time])
+        tables[time] = {order: table.to(self.parameters) for order, table in at_end.items()}
         jets = self._jets(model.parameters[earlier], tables, self._derivatives(self._sheets[-1:]))
         for patch, target in zip(self.patches[-len(terms) :], self._sheets[-1].evaluate(jets), strict=True):
             patch.target = target

@@ -44,6 +44,8 @@ def _terms(model: Model, residuals: Iterable[sympy.Expr]) -> list[Term]:
 def matching(teacher: Model, window: int | None, expressions: Sequence[sympy.Expr], points: Points) -> Batch:
     """Terms that ask these expressions to equal the teacher's at these points."""
     targets = [sympy.Symbol(f"target {index}", real=True) for index in range(len(expressions))]
-    values = dict(zip(targets, evaluate(teacher, expressions, points, window), strict=True))
+    # Another model may have other subdomains.
+    own = points if window is not None else teacher.problem.locate(points.coordinates)[0]
+    values = dict(zip(targets, evaluate(teacher, expressions, own, window), strict=True))
     terms = _terms(teacher, map(operator.sub, expressions, targets))
     return terms, replace(points, inputs={**points.inputs, **values})

@@ -10,7 +10,7 @@ from agentloop.pinn.chart import Axis
 from agentloop.pinn.jets import Channels
 from agentloop.pinn.model import Model
 from agentloop.pinn.network import Network
-from agentloop.pinn.products import AxisInputs, mode_table
+from agentloop.pinn.products import AxisInputs, mode_tables
 from agentloop.spec.modes import modes_by_axis
 
 _NUMBERS_PER_CHUNK = 500_000
@@ -42,11 +42,9 @@ def _modes(model: Model, channels: Channels, points: Tensor) -> Callable[[int, i
     wanted = [orders for weighted in channels.sums for orders, _ in weighted]
 
     def tables(index: int, axis: Axis, rows: Rows = slice(None)) -> dict[int, Tensor]:
-        x, periodic = points[rows, index], model.periodic[index]
-        return {
-            order: mode_table(axis, periodic, lengths[index], x, order).to(model.parameters)
-            for order in sorted({orders[index] for orders in wanted})
-        }
+        along = sorted({orders[index] for orders in wanted})
+        found = mode_tables(axis, model.periodic[index], lengths[index], points[rows, index], along)
+        return {order: table.to(model.parameters) for order, table in found.items()}
 
     # Hundreds of windows share their tables along all coordinates but time.
     shared = cache(tables)

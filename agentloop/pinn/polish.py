@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from agentloop.pinn import gauss_newton
 from agentloop.pinn.handover import field_values, matching
-from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.storage import Stored
@@ -15,11 +15,12 @@ from agentloop.spec.growth import grown
 
 def grown_model(stored: Stored, variant: int, budget: Budget, rng: np.random.Generator, device: str) -> Model:
     old = stored.model
-    spec = grown(old.spec, old.facts, budget, variant, stored.diagnostics.unresolved)
+    seen = stored.diagnostics
+    spec = grown(old.spec, old.facts, budget, variant, seen.unresolved, seen.stages[-1].steps)
     plan(spec, old.facts, budget)
-    if spec.network.kind == "linear":
+    if spec.network.kind == "linear" or spec.windows != old.spec.windows:
         new = Model.draw(old.problem, old.facts, spec, rng, device)
-        if not is_linear(spec, old.facts):
+        if spec.network.kind == "linear" and not is_linear(spec, old.facts):
             imitate(old, new, rng)
     else:
         new = Model(old.problem, old.facts, spec, old.features, device)
@@ -45,9 +46,11 @@ def _embed(old: Model, new: Model, rng: np.random.Generator) -> None:
 
 def imitate(old: Model, new: Model, rng: np.random.Generator) -> None:
     """Fit fixed features to the old values in the first window, for Newton's method to start from."""
-    equations = [term for term in old.problem.terms if term.category == "equation"]
+    equations = [term for term in new.problem.terms if term.category == "equation"]
     system = System(new, 0, [matching(old, None, field_values(old), Sampler(new, 0, rng).points(equations))])
     for _ in range(1 if new.spec.output_transform.kind == "linear" else 4):
         residuals = system.residuals(record=True)
-        system.parameters -= LeastSquares(system.jacobian(), residuals, 1e-8).solution
+        system.parameters -= gauss_newton.LeastSquares(
+            system.jacobian(last_layer=True), residuals, 1e-8
+        ).solution
     _copy_unknowns(old, new)

@@ -1,9 +1,9 @@
 """Networks that multiply series in one coordinate each, so that no product of modes is ever tabulated."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 import torch
@@ -11,20 +11,31 @@ from torch import Tensor
 
 from agentloop.pinn.body import Tape
 from agentloop.pinn.chart import Axis
-from agentloop.pinn.features import chebyshev_modes, fourier_modes
+from agentloop.pinn.features import chebyshev_modes
 from agentloop.pinn.jets import ChainRule, Channels, Orders
 
 Tables = Sequence[Mapping[int, Tensor]]
 """By coordinate and order of derivative: the modes at some positions, with shape (positions, modes)."""
 
 
-def mode_table(axis: Axis, periodic: bool, modes: int, x: Tensor, order: int) -> Tensor:
-    """Periodic modes come in pairs of sine and cosine, so the first one is zero."""
+def mode_tables(
+    axis: Axis, periodic: bool, modes: int, x: Tensor, orders: Iterable[int]
+) -> dict[int, Tensor]:
+    """By order of derivative. Periodic modes come in pairs of sine and cosine, so the first one is zero."""
     local = torch.from_numpy(axis.to_local(x.numpy()))
-    if periodic:
-        return torch.nn.functional.pad(fourier_modes(local, modes - 2, order), (1, 0))
-    parts = (chebyshev_modes(local, modes - 1, lower) * factor for lower, factor in axis.rule(x, order))
-    return reduce(torch.add, parts)
+    if not periodic:
+        plain = cache(partial(chebyshev_modes, local, modes - 1))
+        return {
+            order: reduce(torch.add, (plain(lower) * factor for lower, factor in axis.rule(x, order)))
+            for order in orders
+        }
+    frequencies = math.pi * torch.arange(modes // 2).to(x)
+    angles = local[:, None] * frequencies
+    pairs = torch.complex(angles.sin(), angles.cos())
+    return {
+        order: torch.view_as_real(pairs * ((-1j) ** order * frequencies**order)).flatten(1)
+        for order in orders
+    }
 
 
 @dataclass(frozen=True)
@@ -45,8 +56,8 @@ class AxisInputs:
 
 
 def _tail(sizes: Tensor, periodic: bool) -> float:
-    """The last coefficients over the largest: at least two degrees, since symmetry can cancel every other."""
-    last = min(max(2 + 2 * periodic, len(sizes) // 10), len(sizes) - 1 - periodic)
+    """The last coefficients over the largest: of a long series at least two, as symmetry can cancel one."""
+    last = max((1 + periodic) * (1 + (len(sizes) > 8)), len(sizes) // 10)
     return float(sizes[-last:].max() / sizes.max().clamp(min=1e-300))
 
 

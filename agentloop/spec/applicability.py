@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
 from agentloop.spec.catalogue import NAMED_NUMBERS
-from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, grid_counts, modes
+from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, modes
 
 HIGHEST_DEGREE = 2000
 
@@ -74,10 +74,6 @@ def _products(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
         yield "a tensor needs one newton_krylov stage, graded points and fixed weighting"
     if "exact" in (spec.constraints.initial, spec.constraints.boundary):
         yield "a tensor holds its conditions by itself; make the constraints soft"
-    if any(
-        count <= degree for count, degree in zip(grid_counts(spec, facts), degrees(spec, facts), strict=True)
-    ):
-        yield "a tensor needs more points than the product of (degree + 1) over the coordinates"
 
 
 def _features(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:

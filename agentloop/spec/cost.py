@@ -6,7 +6,7 @@ core of a server processor; `benchmarks/cost_model.py` compares them with the ma
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,15 @@ from agentloop.record import Record
 from agentloop.spec.algorithm import AlgorithmSpec, Stage
 from agentloop.spec.applicability import objections
 from agentloop.spec.budget import MEMORY_CEILING, Budget
-from agentloop.spec.modes import GRID_DIMENSIONS, feature_count, grid_counts, modes, modes_by_axis
+from agentloop.spec.modes import (
+    GRID_DIMENSIONS,
+    feature_count,
+    grid_counts,
+    modes,
+    modes_by_axis,
+    pieces,
+    subdomains,
+)
 
 if TYPE_CHECKING:
     from agentloop.problem.model import Term
@@ -88,20 +96,39 @@ def _is_exact(spec: AlgorithmSpec, term: TermFacts) -> bool:
     return term.can_be_exact and getattr(spec.constraints, term.category, "soft") == "exact"
 
 
+def solves_in_blocks(spec: AlgorithmSpec, facts: ProblemFacts) -> bool:
+    """An unknown would touch every subdomain."""
+    return spec.is_divided and not (facts.unknown_constants or facts.unknown_functions)
+
+
 def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
     dimension = len(facts.coordinates)
+    boxes = pieces(spec, facts) if spec.is_divided else 1
     if term.fixed_points or spec.sampling.kind != "graded" or dimension > GRID_DIMENSIONS:
-        return term.fixed_points or point_count(spec, term.category)
+        return term.fixed_points or point_count(spec, term.category) * boxes ** (term.dimension == dimension)
     counts = grid_counts(spec, facts)
     near = (
         _NEAR_CORNER * crowds_corners(spec) * (facts.singular_points + 2 * (spec.enrichment.kind == "poles"))
     )
     if term.dimension == dimension:
         plain = facts.is_box and facts.materials == 1
-        return math.prod(counts) * (1 if plain else facts.materials + 0.4) + near
+        return boxes * math.prod(counts) * (1 if plain else facts.materials + 0.4) + near
     if term.spans is None:
         return point_count(spec, term.category) + near / 2
-    return math.prod(counts[axis] for axis in term.spans) + near / 4
+    return math.prod(counts[axis] for axis in term.spans) * boxes ** (len(term.spans) / dimension) + near / 4
+
+
+def _joints(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[tuple[float, int, int]]:
+    """The points, channels and terms of the joints across each coordinate."""
+    counts = grid_counts(spec, facts)
+    for count, parts, coordinate in zip(counts, subdomains(spec, facts), facts.coordinates, strict=True):
+        if parts > 1 or (spec.layers and coordinate.role != "time"):
+            each = (
+                math.prod(counts) / count
+                if spec.sampling.kind == "graded"
+                else point_count(spec, "interface")
+            )
+            yield pieces(spec, facts) * each, 2 * coordinate.order, len(facts.fields) * coordinate.order
 
 
 def _pole_features(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
@@ -180,7 +207,8 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
     unknowns = len(facts.unknown_constants) + sum(
         len(modes((degree,) * arguments, 2.0)) for arguments in facts.unknown_functions.values()
     )
-    parameters = facts.materials * sum(layers) + unknowns
+    networks = pieces(spec, facts)
+    parameters = networks * sum(layers) + unknowns
     places: dict[int, tuple[float, int, int]] = {}
     for term in facts.terms:
         if not _is_exact(spec, term):
@@ -188,8 +216,8 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
             places[term.place] = _points(spec, facts, term), max(channels, term.channels), count + 1
     narrow = 0.5 if spec.precision == "float32" else 1
     rows = setup = forward = jacobian = numbers = 0.0
-    for points, channels, count in places.values():
-        calls = facts.materials * (15 + len(hidden) * (6 + 2 * channels))
+    for points, channels, count in (*places.values(), *_joints(spec, facts)):
+        calls = networks * (15 + len(hidden) * (6 + 2 * channels))
         one = (
             narrow
             * points
@@ -197,14 +225,14 @@ def size(spec: AlgorithmSpec, facts: ProblemFacts) -> Size:
             * (2 * sum(layers) / _FLOPS + (inputs / 2 + 6 * sum(hidden)) * _ELEMENT)
         )
         rows += points * count
-        setup += 250 * _CALL * facts.materials + 12 * points * channels * inputs * _ELEMENT
+        setup += 250 * _CALL * networks + 12 * points * channels * inputs * _ELEMENT
         forward += one + calls * _CALL
         jacobian += count * (1.5 * (one + calls * _CALL) + narrow * points * parameters * 4 * _ELEMENT)
         numbers += points * channels * (inputs + 4 * sum(hidden))
-    return Size(parameters, facts.materials * layers[-1] + unknowns, rows, setup, forward, jacobian, numbers)
+    return Size(parameters, networks * layers[-1] + unknowns, rows, setup, forward, jacobian, numbers)
 
 
-def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]:
+def _step(stage: Stage, spec: AlgorithmSpec, facts: ProblemFacts, sizes: Size) -> tuple[float, float]:
     """The work of one evaluation, and the numbers that it holds."""
     rate = _FLOPS * (2 if spec.precision == "float32" else 1)
     kind = stage.optimizer.kind
@@ -214,6 +242,14 @@ def _step(stage: Stage, spec: AlgorithmSpec, sizes: Size) -> tuple[float, float]
         each = 2 * sizes.forward + small**3 / 3 / rate + 3 * small * (small + large) * _ELEMENT / 2
         # A rejected step uses its Jacobian again.
         return 0.6 * fresh + each, 2 * small * large + 3 * small**2
+    if kind == "least_squares" and solves_in_blocks(spec, facts):
+        count = pieces(spec, facts)
+        width = sizes.last_layer / count
+        cut = sum(c.role != "time" and not c.periodic for c in facts.coordinates)
+        front = 0.5 + 0.6 * count ** (1 - 1 / cut)
+        flops = width**2 * (sizes.rows + sizes.last_layer * (0.3 + front + front**2))
+        numbers = width * (2 * sizes.rows + 2 * sizes.last_layer * (1 + front))
+        return 8 * sizes.forward + flops / rate + 8 * numbers * _ELEMENT, numbers
     if kind == "least_squares":
         entries = sizes.rows * sizes.last_layer
         work = 2 * sizes.forward + entries * (2.4 * sizes.last_layer / rate + 10 * _ELEMENT) + 100 * _CALL
@@ -231,11 +267,13 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     for objection in objections(spec, facts, budget.denied):
         raise RefusedDesignError(objection)
     sizes = size(spec, facts)
-    step_work, held = zip(*(_step(stage, spec, sizes) for stage in spec.stages), strict=True)
+    step_work, held = zip(*(_step(stage, spec, facts, sizes) for stage in spec.stages), strict=True)
     columns = sizes.parameters if sizes.parameters <= LINEARIZED_PARAMETERS else sizes.last_layer
     # Measurements are judged, and unknown functions smoothed, through a dense Jacobian.
     infers = bool(facts.unknown_functions) or any(term.category == "data" for term in facts.terms)
-    memory = (sizes.numbers + max(*held, 4 * infers * sizes.rows * columns)) * (
+    # A result is held as it is stored and sent, and an estimate opens several.
+    stored = 6 * spec.windows * sizes.parameters
+    memory = (sizes.numbers + stored + max(*held, 4 * infers * sizes.rows * columns)) * (
         4 if spec.precision == "float32" else 8
     )
     about = f"{sizes.parameters} parameters on {sizes.rows:.0f} residuals"

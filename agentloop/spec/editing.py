@@ -1,7 +1,7 @@
 """Changing a design by the dotted paths of its effective fields, and sizing it to a budget."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from agentloop.problem.facts import ProblemFacts
@@ -9,7 +9,7 @@ from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
 from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS, SHARE, Parameter
 from agentloop.spec.cost import RefusedDesignError, plan
-from agentloop.spec.modes import degrees, feature_count
+from agentloop.spec.modes import GRID_DIMENSIONS, degrees, feature_count
 
 Edits = Mapping[str, Any]
 
@@ -57,6 +57,25 @@ def edited(spec: AlgorithmSpec, edits: Edits) -> AlgorithmSpec:
     return AlgorithmSpec.model_validate(tree)
 
 
+def swapped(spec: AlgorithmSpec, path: str, kind: str) -> AlgorithmSpec:
+    """With another kind of component at a path, and those parameters that the two share."""
+    slot, fields = path.rpartition(".")[2], spec.effective
+    names = (p.name for p in CATALOGUE[slot][kind].parameters if f"{path}.{p.name}" in fields)
+    return edited(spec, {path: component(slot, kind, **{n: float(fields[f"{path}.{n}"]) for n in names})})
+
+
+def permitted(spec: AlgorithmSpec, denied: Collection[str]) -> AlgorithmSpec:
+    """With the nearest allowed kind, in the catalogue's order, in place of each that is denied."""
+    for path, kind in spec.effective.items() if denied else ():
+        slot = path.rpartition(".")[2]
+        if f"{slot}.{kind}" in denied and path in spec.effective:
+            kinds = list(CATALOGUE[slot])
+            at = kinds.index(str(kind))
+            allowed = (other for other in (*kinds[at::-1], *kinds[at:]) if f"{slot}.{other}" not in denied)
+            spec = swapped(spec, path, next(allowed, str(kind)))
+    return spec
+
+
 def fits(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, least_steps: int = 0) -> bool:
     """Whether it can run, with at least so many evaluations for each window."""
     try:
@@ -79,8 +98,11 @@ def largest(
 
 def with_enough_points(spec: AlgorithmSpec, facts: ProblemFacts, surplus: float = 1.0) -> AlgorithmSpec:
     """Give fixed features somewhat more points than unknowns, so that they cannot fit the points alone."""
-    if spec.features.kind == "spectral" and len(facts.coordinates) <= 3:
-        points = math.prod(1.15 * degree + 2 for degree in degrees(spec, facts)) * (1 if facts.is_box else 2)
+    if spec.network.is_product:
+        return spec
+    if spec.features.kind == "spectral" and len(facts.coordinates) <= GRID_DIMENSIONS:
+        points = math.prod(1.15 * degree + 2 for degree in degrees(spec, facts))
+        points *= 0.8 if spec.is_divided else 1 if facts.is_box else 2
     else:
         points = 2.5 * feature_count(spec, facts)
     return edited(spec, {"sampling.points": points * surplus})

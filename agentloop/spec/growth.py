@@ -1,9 +1,11 @@
 """How a winner grows for its polish: more steps do nothing for a model that has converged."""
 
+import math
 from collections.abc import Mapping
 
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.applicability import HIGHEST_DEGREE
 from agentloop.spec.budget import Budget
 from agentloop.spec.cost import is_linear, rounds, size
 from agentloop.spec.editing import (
@@ -12,27 +14,74 @@ from agentloop.spec.editing import (
     edited,
     fits,
     largest,
+    permitted,
     stage,
     with_enough_points,
 )
 from agentloop.spec.modes import GRID_DIMENSIONS, degrees
 
+_DIGITS = 14
+
 
 def grown(
-    spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, variant: int, unresolved: Mapping[str, float]
+    spec: AlgorithmSpec,
+    facts: ProblemFacts,
+    budget: Budget,
+    variant: int,
+    unresolved: Mapping[str, float],
+    steps: int,
 ) -> AlgorithmSpec:
     """Even variants grow it a little and odd ones much, as far as the budget allows."""
     bold = bool(variant % 2)
     spec = spec.replace(precision="float64")
+    if spec.network.kind == "tensor":
+        return finer_tensor(spec, facts, budget, unresolved, steps, 5 if bold else 2, evenly=not bold)
     if spec.network.kind == "linear":
         return _more_features(spec, facts, budget, bold, unresolved)
     return _wider(spec, facts, budget, bold)
 
 
+def finer_tensor(
+    spec: AlgorithmSpec,
+    facts: ProblemFacts,
+    budget: Budget,
+    unresolved: Mapping[str, float],
+    steps: int,
+    most: float,
+    evenly: bool = False,
+) -> AlgorithmSpec:
+    """Gain up to `most` digits along the least resolved coordinates, or `evenly` along all.
+
+    Digits grow in proportion to a degree, and by the degree in time for each tenfold of the windows.
+    `steps` are those that the design took.
+    """
+    digits = {name: min(max(-math.log10(tail + 1e-17), 0.7), _DIGITS) for name, tail in unresolved.items()}
+    least = min(digits.values())
+
+    def make(gain: float) -> AlgorithmSpec:
+        edits = {}
+        for coordinate, degree in zip(facts.coordinates, degrees(spec, facts), strict=True):
+            had = digits[coordinate.name]
+            wanted = min(_DIGITS, (had if evenly else least) + gain)
+            if wanted > had and coordinate.role == "time" and spec.windows > 1:
+                edits["training.count"] = spec.windows * 10 ** ((wanted - had) / degree)
+            elif wanted > had:
+                higher = min(degree * min(wanted / had, 4), 0.995 * HIGHEST_DEGREE)
+                edits[f"stretch.{coordinate.name}"] = higher / spec.features["degree"]
+        return edited(spec, edits)
+
+    def allowed(design: AlgorithmSpec) -> bool:
+        # A shorter window takes fewer steps.
+        each = min(steps / spec.windows, 60) * (spec.windows / design.windows) ** 0.5
+        return fits(design, facts, budget, least_steps=round(1.2 * each) + 4)
+
+    return largest(make, allowed, 0.01, most)
+
+
 def witness(spec: AlgorithmSpec, facts: ProblemFacts) -> AlgorithmSpec:
     """A spectral basis in full precision, on ample points, in which to linearize about such a model."""
     dimension = len(facts.coordinates)
-    if spec.features.kind != "spectral" or spec.network.kind != "linear":
+    if spec.features.kind != "spectral" or spec.network.kind != "linear" or spec.is_divided:
         basis = component("features", "spectral", degree=100, norm=2 if dimension <= GRID_DIMENSIONS else 1)
         spec = edited(spec, {"features": basis, "stretch": {}})
     kept = {
@@ -61,12 +110,15 @@ def _more_features(
     dimension = len(facts.coordinates)
     iterations = 1 if is_linear(spec, facts) else 12 if dimension == 1 else 6 if spec.windows > 1 else 3
     solves = stage("least_squares", iterations=iterations * rounds(spec, facts))
-    spec = edited(spec, {"stages": [solves]})
+    spec = permitted(edited(spec, {"stages": [solves]}), budget.denied)
 
     def make(factor: float) -> AlgorithmSpec:
         """With `factor` times the resolution along each coordinate."""
         edits = _more_conditions(spec, max(1, factor) ** max(1, dimension - 1))
-        edits |= {f"enrichment.{name}": value * factor for name, value in spec.enrichment.values.items()}
+        if spec.layers:
+            edits["enrichment.count"] = spec.layers + (factor > 1.1) + (factor > 1.5)
+        else:
+            edits |= {f"enrichment.{name}": value * factor for name, value in spec.enrichment.values.items()}
         if spec.features.kind == "spectral":
             shape = balanced_degrees(spec, facts, unresolved) if bold and unresolved else degrees(spec, facts)
             for coordinate, degree in zip(facts.coordinates, shape, strict=True):
@@ -91,12 +143,14 @@ def _wider(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget, bold: bool)
         denser = edited(denser, {"sampling.rounds": max(2 * spec.sampling["rounds"], 8)})
     second_order = edited(denser, {"stages": [stage("levenberg_marquardt", damping=1e-6)]})
     if not fits(second_order, facts, budget, least_steps=100):
-        return edited(denser, {"stages": [stage("lbfgs")]})
+        cheaper = [edited(denser, {"stages": [stage(kind)]}) for kind in ("ssbroyden", "lbfgs")]
+        return next((design for design in cheaper if fits(design, facts, budget, least_steps=3000)), denser)
     if not bold:
         return second_order
 
     def make(factor: float) -> AlgorithmSpec:
-        paths = ("network.width", "sampling.points")
+        sizes = ("network.width",) if spec.network.has_layers else ("network.rank", "features.degree")
+        paths = (*sizes, "sampling.points")
         return edited(second_order, {path: float(second_order.effective[path]) * factor for path in paths})
 
     return largest(make, lambda design: fits(design, facts, budget, least_steps=300), 1, 1.8)

@@ -63,7 +63,9 @@ def grid_counts(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     is_spectral = spec.features.kind == "spectral"
     sides = [n + 1.0 for n in degrees(spec, facts)] if is_spectral else stretches(spec, facts)
     factor = (spec.sampling["points"] / math.prod(sides)) ** (1 / len(sides))
-    return [max(2, round(side * factor)) for side in sides]
+    # A tensor follows its degrees: its grid is never too coarse to fix its coefficients.
+    least = [(1.25 if c.periodic else 1) * (spec.network.kind == "tensor") for c in facts.coordinates]
+    return [max(2, round(side * max(factor, floor))) for side, floor in zip(sides, least, strict=True)]
 
 
 def feature_count(spec: AlgorithmSpec, facts: ProblemFacts) -> int:

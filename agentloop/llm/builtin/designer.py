@@ -24,7 +24,7 @@ from agentloop.spec.identity import Change, changes, fingerprint
 
 _ALWAYS_INHERITED = (("physical_parameters",), ("output_transform",))
 _INHERITED_IN_A_FAMILY = (
-    ("features", "enrichment", "stretch", "network", "sampling"),
+    ("features", "enrichment", "stretch", "subdomains", "network", "sampling"),
     ("zoom", "zoom_at"),
     ("activation", "initialization"),
     ("constraints",),
@@ -80,8 +80,14 @@ def _is_usable(idea: Idea, request: DesignRequest) -> bool:
 
 
 def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
-    layers = spec.network.kind != "linear" and spec.activation.kind
-    return spec.features.kind, spec.enrichment.kind, layers, spec.windows > 1, tuple(spec.zoom)
+    network = spec.activation.kind if spec.network.has_layers else spec.network.kind
+    return (
+        spec.features.kind,
+        (spec.enrichment.kind, spec.is_divided),
+        network,
+        spec.windows > 1,
+        tuple(spec.zoom),
+    )
 
 
 def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:

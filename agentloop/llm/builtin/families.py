@@ -9,8 +9,18 @@ from typing import Any
 from agentloop.events.jobs import Layer
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.applicability import has_plain_boxes
 from agentloop.spec.budget import TRAINING_WORK, Budget
-from agentloop.spec.editing import component, edited, fits, largest, stage, with_enough_points
+from agentloop.spec.editing import (
+    Edits,
+    component,
+    edited,
+    fits,
+    largest,
+    permitted,
+    stage,
+    with_enough_points,
+)
 from agentloop.spec.modes import GRID_DIMENSIONS
 
 
@@ -68,14 +78,23 @@ class Families:
         self._smooth = facts.is_box and not facts.singular_points and not layers
 
     def applicable(self) -> list[Callable[[], Idea]]:
-        families = [self.spectral, self.tanh_network]
-        if self._facts.can_march:
-            families.append(self.marching)
-        if self._facts.is_plane:
-            families.append(self.rational)
-        if self._dimension <= GRID_DIMENSIONS:
-            families.append(self.bumps)
-        return [*families, self.sine_network, self.random_sines, self.deep_network]
+        """The likeliest first, since generation zero does not ask for all."""
+        facts, on_grid = self._facts, self._dimension <= GRID_DIMENSIONS
+        has_tensor = has_plain_boxes(facts) and 1 < self._dimension <= GRID_DIMENSIONS + 1
+        space = sum(c.role == "space" and not c.periodic for c in facts.coordinates)
+        can_divide = facts.materials == 1 and all(term.category != "integral" for term in facts.terms)
+        families = {
+            self.spectral: True,
+            self.tanh_network: True,
+            self.tensor: has_tensor,
+            self.marching: facts.can_march and not has_tensor,
+            self.rational: facts.is_plane,
+            self.separable: self._dimension > 2,
+            self.elements: on_grid and space > 1 and can_divide and not self._has_data,
+            self.bumps: on_grid,
+        }
+        fitting = [family for family, applies in families.items() if applies]
+        return [*fitting, self.sine_network, self.random_sines, self.quasi_newton, self.deep_network]
 
     def _about(self, value: float, spread: float = 1.15) -> float:
         return float(value * spread ** self._rng.uniform(-1, 1))
@@ -118,7 +137,7 @@ class Families:
 
         def sized(factor: float) -> AlgorithmSpec:
             spec = with_enough_points(edited(base, make(factor)), self._facts)
-            return edited(spec, self._common(spec.sampling["points"]))
+            return permitted(edited(spec, self._common(spec.sampling["points"])), self._budget.denied)
 
         spec = largest(sized, lambda design: fits(design, self._facts, self._budget), 0.02, high)
         if self._steps is None:
@@ -128,14 +147,19 @@ class Families:
         return edited(spec, {"stages": [solves, stage("lbfgs")] if self._steps > 1 else [solves]})
 
     def _polynomials(
-        self, wanted: Callable[[float], list[float]], high: float, windows: int = 1, **others: Any
+        self,
+        wanted: Callable[[float], list[float]],
+        high: float,
+        windows: int = 1,
+        norm: float = 0,
+        **others: Any,
     ) -> AlgorithmSpec:
-        norm = 100 if windows > 1 or self._dimension == 1 else 3 if self._dimension <= GRID_DIMENSIONS else 1
+        usual = 100 if windows > 1 or self._dimension == 1 else 3 if self._dimension <= GRID_DIMENSIONS else 1
 
         def make(factor: float) -> dict[str, Any]:
             sizes = wanted(factor)
             degree = max(1, round(max(sizes)))
-            features = component("features", "spectral", degree=degree, norm=norm)
+            features = component("features", "spectral", degree=degree, norm=norm or usual)
             stretch = self._stretch(sizes, features["params"]["degree"])
             return {"features": features, **stretch, **self._zooms, **others}
 
@@ -170,6 +194,71 @@ class Families:
         spec = self._polynomials(sizes, 1.2 if self._facts.linear and self._smooth else 3, windows)
         return Idea(spec, 0.85, "Short windows keep each solve small and respect causality.")
 
+    def tensor(self) -> Idea:
+        facts, wanted = self._facts, self._degrees()
+        is_plain = facts.linear and self._smooth
+        pace = max(1.0, facts.time.frequency) if facts.time else 0
+        marches = facts.can_march and not (is_plain and pace < 30)
+        # Beyond one coordinate of space, a low degree in time is the cheaper way to short steps.
+        in_time, windows = (7, 30 + 4 * pace) if self._dimension == 2 else (3, 20 + 10 * pace)
+        in_time, windows = (12, max(2, pace / 3)) if is_plain else (in_time, windows)
+        base = AlgorithmSpec.model_validate(
+            {
+                "network": "tensor",
+                "features": component("features", "spectral", degree=100),
+                "sampling": component("sampling", "graded", points=8),
+                "stages": [stage("newton_krylov", tolerance=1e-3 if self._dimension == 2 else 1e-2)],
+                "training": component("training", "windows", count=self._about(windows))
+                if marches
+                else "whole",
+                "loss_weights": {"initial": 100.0}
+                if any(t.category == "initial" for t in facts.terms)
+                else {},
+            }
+        )
+
+        def sized(factor: float) -> AlgorithmSpec:
+            sizes = [
+                in_time if marches and coordinate.role == "time" else round(factor * degree)
+                for coordinate, degree in zip(facts.coordinates, wanted, strict=True)
+            ]
+            return edited(base, {**self._stretch(sizes, 100), **self._zooms})
+
+        least = 200 if not marches else 40 if self._dimension == 2 else 22
+        high = 1.1 if is_plain else 6 if self._dimension == 2 and marches else 2.5
+        spec = largest(sized, lambda design: fits(design, facts, self._budget, least), 0.2, high)
+        suits = self._smooth or facts.can_march
+        promise = (1.0 if facts.time or len(facts.fields) == 1 else 0.5) if suits else 0.4
+        return Idea(spec, promise, "On a box, sums along each coordinate afford a far finer basis.")
+
+    def separable(self) -> Idea:
+        degrees = [self._about(1.2 * frequency + 9) for frequency in self._frequencies]
+        edits = {
+            "features": component("features", "spectral", degree=max(degrees)),
+            "network": "separable",
+            "constraints": {},
+            "sampling": "sobol",
+            **self._stretch(degrees, max(degrees)),
+        }
+        spec = self._trained(edits, "network.rank", 1, self._dimension + 1, least_steps=120)
+        promise = 1.0 if self._dimension > GRID_DIMENSIONS else 0.5
+        return Idea(spec, promise, "A few products of series escape the cost of many dimensions.")
+
+    def elements(self) -> Idea:
+        facts = self._facts
+        parts = 4 if self._dimension == 2 else 2
+        edits: dict[str, Any] = {
+            "subdomains": {c.name: parts for c in facts.coordinates if c.role != "time" and not c.periodic},
+            "loss_weights": {"boundary": 10.0, "interface": 10.0},
+        }
+        if facts.singular_points:
+            edits["enrichment"] = component("enrichment", "layers", count=2)
+        if all(term.category != "boundary" for term in facts.terms):
+            del edits["loss_weights"]["boundary"]
+        spec = self._polynomials(lambda factor: [factor * 18] * self._dimension, 1, norm=2, **edits)
+        promise = 0.95 if not self._smooth and not facts.linear else 0.5
+        return Idea(spec, promise, "Subdomains follow corners and layers, and their solve is sparse.")
+
     def bumps(self) -> Idea:
         width, count = self._about(2.2), self._about({1: 100, 2: 2000}.get(self._dimension, 4000))
         spec = self._fixed(
@@ -189,37 +278,47 @@ class Families:
         promise = 0.7 if self._facts.linear and self._smooth else 0.3
         return Idea(self._fixed(make, 1), promise, "Random sines span the frequencies in the data.")
 
-    def _trained(self, depth: int, edits: dict[str, Any]) -> AlgorithmSpec:
-        """A network as wide as leaves Levenberg-Marquardt enough steps."""
+    def _trained(self, edits: Edits, size: str, low: int, high: int, least_steps: int) -> AlgorithmSpec:
+        """As large in the number at `size` as leaves its optimizer enough steps."""
         points = self._about({1: 512, 2: 1500}.get(self._dimension, 2000)) / len(self._facts.fields) ** 0.5
         base = AlgorithmSpec.model_validate(
             {"constraints": exact_where_possible(self._facts), "stages": [stage("levenberg_marquardt")]}
         )
-        base = edited(edited(base, edits), {"network.depth": depth})
+        base = edited(base, edits)
 
-        def sized(width: float) -> AlgorithmSpec:
-            count = points * min(1, width / 12)
-            return edited(base, {"network.width": width, "sampling.points": count, **self._common(count)})
+        def sized(amount: float) -> AlgorithmSpec:
+            count = points * min(1, amount / low / 4)
+            spec = edited(base, {size: amount, "sampling.points": count, **self._common(count)})
+            return permitted(spec, self._budget.denied)
 
-        widest = 16 if self._dimension == 1 else 200
-        return largest(
-            sized, lambda design: fits(design, self._facts, self._budget, least_steps=250), 3, widest
-        )
+        return largest(sized, lambda design: fits(design, self._facts, self._budget, least_steps), low, high)
+
+    def _layered(self, depth: int, edits: Edits, kind: str = "mlp", least_steps: int = 250) -> AlgorithmSpec:
+        network = {"network": component("network", kind, depth=depth), **edits}
+        return self._trained(network, "network.width", 3, 16 if self._dimension == 1 else 200, least_steps)
 
     def tanh_network(self) -> Idea:
         start = component("initialization", "xavier", bias=0.3)
-        spec = self._trained(3, {"sampling": "adaptive", "initialization": start})
+        spec = self._layered(3, {"sampling": "adaptive", "initialization": start})
         return Idea(spec, 0.8, "A small tanh network with Gauss-Newton steps can form fronts.")
 
     def sine_network(self) -> Idea:
         typical = math.prod(self._frequencies) ** (1 / self._dimension)
         start = component("initialization", "lecun", first_gain=self._about(typical), bias=math.pi)
         edits = {"activation": "sin", "initialization": start, **self._stretch(self._frequencies, typical)}
-        spec = self._trained(2, {**edits, "sampling": component("sampling", "sobol", rounds=4)})
+        spec = self._layered(2, {**edits, "sampling": component("sampling", "sobol", rounds=4)})
         return Idea(spec, 0.5, "Trained sines find the solution's own frequencies.")
 
+    def quasi_newton(self) -> Idea:
+        edits = {"sampling": "adaptive", "stages": [stage("ssbroyden")]}
+        spec = self._layered(3, edits, least_steps=4000)
+        return Idea(spec, 0.45, "Self-scaled quasi-Newton steps are cheap, and reach many digits.")
+
     def deep_network(self) -> Idea:
-        warm_up = {**stage("adam", 0.15, learning_rate=self._about(5e-3)), "schedule": "cosine"}
+        warm_up = {**stage("soap", 0.2, learning_rate=self._about(1e-2)), "schedule": "cosine"}
         stages = [warm_up, stage("levenberg_marquardt")][-(self._steps or 2) :]
-        edits = {"network": "resmlp", "activation": "swish", "sampling": "adaptive", "stages": stages}
-        return Idea(self._trained(4, edits), 0.35, "Adam finds the shape, and Gauss-Newton the digits.")
+        kind = self._rng.choice(["resmlp", "modified_mlp", "piratenet"])
+        spec = self._layered(
+            1 if kind == "piratenet" else 3, {"sampling": "adaptive", "stages": stages}, kind, 1000
+        )
+        return Idea(spec, 0.35, "First-order steps find the shape, and Gauss-Newton the digits.")

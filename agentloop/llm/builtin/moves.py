@@ -10,6 +10,7 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
 from agentloop.spec.catalogue import CATALOGUE
+from agentloop.spec.cost import size
 from agentloop.spec.editing import (
     Edits,
     balanced_degrees,
@@ -19,8 +20,10 @@ from agentloop.spec.editing import (
     largest,
     parameter_at,
     stage,
+    swapped,
     with_enough_points,
 )
+from agentloop.spec.growth import finer_tensor
 from agentloop.spec.modes import degrees
 from agentloop.spec.wire import catalogue_for
 
@@ -37,11 +40,17 @@ class Moves:
         self._growth = rng.uniform(1.25, 1.9) * min(2, max(1, room / 2))
 
     def all(self) -> Iterator[Idea]:
+        if self._spec.network.kind == "tensor":
+            yield from (*self._tensor(), *self._zoom(), *self._blind())
+            return
         yield from self._points_and_weights()
         yield from self._unknowns()
-        if self._spec.network.kind != "linear":
-            yield from self._trained_network()
+        if self._spec.network.has_layers:
+            yield from (*self._trained_network(), *self._optimizers_and_row_weights())
+        elif self._spec.network.kind == "separable":
+            yield from self._separable()
         else:
+            yield from self._subdomains()
             yield from self._solver()
             yield from self._zoom()
             if max(self._seen.unresolved.values(), default=1) > 1e-14:
@@ -60,6 +69,11 @@ class Moves:
     def _fits(self, spec: AlgorithmSpec) -> bool:
         return fits(spec, self._facts, self._budget)
 
+    def _category(self) -> str:
+        """Of the dominant term, which may be one that joins windows or subdomains."""
+        joining = "initial" if self._seen.dominant_term == "handover" else "interface"
+        return next((t.category for t in self._facts.terms if t.name == self._seen.dominant_term), joining)
+
     def _points_and_weights(self) -> Iterator[Idea]:
         if self._seen.generalization > 2.5:
             promise = 0.9 if self._seen.generalization > 6 else 0.65
@@ -70,9 +84,7 @@ class Moves:
                 yield self._idea(
                     fresher, promise, "Fresh points more often stop it fitting the points alone."
                 )
-        category = next(
-            (t.category for t in self._facts.terms if t.name == self._seen.dominant_term), "initial"
-        )
+        category = self._category()
         if category not in ("equation", "data"):
             edits = self._times(f"loss_weights.{category}", 5, 100)
             if category in ("initial", "boundary"):
@@ -121,8 +133,8 @@ class Moves:
 
     def _more_features(self) -> Iterator[Idea]:
         spec, last = self._spec, self._seen.stages[-1]
-        size = next((name for name in ("degree", "count") if name in spec.features.values), None)
-        if size is None:
+        amount = next((name for name in ("degree", "count") if name in spec.features.values), None)
+        if amount is None:
             return
         saved = {}
         if last.ended == "converged" and not spec.stages[-1].has_share and self._budget.steps is None:
@@ -132,13 +144,98 @@ class Moves:
 
         def make(factor: float) -> AlgorithmSpec:
             return with_enough_points(
-                edited(spec, {**saved, f"features.{size}": spec.features[size] * factor}), self._facts
+                edited(spec, {**saved, f"features.{amount}": spec.features[amount] * factor}), self._facts
             )
 
         larger = largest(make, self._fits, 1, self._growth)
         yield Idea(
-            larger, 0.8 * min(1, 1.5 * larger.features[size] / spec.features[size] - 1.2), "More features."
+            larger,
+            0.8 * min(1, 1.5 * larger.features[amount] / spec.features[amount] - 1.2),
+            "More features.",
         )
+
+    def _tensor(self) -> Iterator[Idea]:
+        spec, facts, seen, last = self._spec, self._facts, self._seen, self._seen.stages[-1]
+        for most, promise, evenly in ((6, 0.95, False), (2.5, 0.8, False), (1.5, 0.7, True)):
+            finer = finer_tensor(spec, facts, self._budget, seen.unresolved, last.steps, most, evenly)
+            gain = size(finer, facts).parameters * finer.windows / self._metrics.parameters - 1
+            yield Idea(finer, promise * min(1, 0.2 + 2 * gain), "Refine where the coefficients fall least.")
+        names = [c.name for c in facts.coordinates if c.role != "time"]
+        if not (facts.can_march and facts.time):
+            return
+        time = facts.time.name
+        if spec.windows == 1:
+            shorter = {
+                "training": component("training", "windows", count=8),
+                **self._times(f"stretch.{time}", 0.3, 0.5),
+            }
+            yield self._idea(
+                shorter, 0.8 if last.ended != "converged" else 0.3, "Short windows converge faster."
+            )
+            return
+        more = self._times("training.count", 1.5, 2.2)
+        if last.ended != "converged":
+            coarser = {
+                path: n for name in names for path, n in self._times(f"stretch.{name}", 0.7, 0.85).items()
+            }
+            yield self._idea(more | coarser, 0.85, "Newton's method needs shorter windows.")
+        in_time = degrees(spec, facts)[facts.coordinates.index(facts.time)]
+        for change, edits in ((-1, more), (2, self._times("training.count", 0.5, 0.8))):
+            traded = {f"stretch.{time}": max(2, in_time + change) / spec.features["degree"], **edits}
+            yield self._idea(traded, 0.55, "Trade the degree in time against the windows.")
+        if self._category() == "initial" and f"zoom.{time}" not in spec.effective:
+            graded = {f"zoom.{time}": self._rng.uniform(5, 15), f"zoom_at.{time}": -1}
+            yield self._idea(graded, 0.9, "A rough start changes fastest at first.")
+
+    def _separable(self) -> Iterator[Idea]:
+        tail = max(self._seen.unresolved.values())
+        is_coarse = tail**2 > 1e-6 * self._metrics.physics**2
+        longer, wider = self._times("features.degree", 1.25, 1.6), self._times("network.rank", 1.4, 2)
+        yield self._idea(longer, 0.9 if is_coarse else 0.4, "The series are too short.")
+        yield self._idea(wider, 0.6 if is_coarse else 0.85, "More products.")
+        if self._seen.stages[-1].ended != "converged":
+            yield self._idea(self._times("network.rank", 0.4, 0.75), 0.6, "Fewer products converge faster.")
+
+    def _subdomains(self) -> Iterator[Idea]:
+        spec = self._spec
+        if not spec.is_divided:
+            return
+        for name in spec.subdomains:
+            is_worst = self._seen.unresolved.get(name, 0) == max(self._seen.unresolved.values(), default=1)
+            more = self._times(f"subdomains.{name}", 1.3, 2)
+            yield self._idea(more, 0.7 if is_worst else 0.4, f"More subdomains along {name}.")
+            if f"zoom.{name}" not in spec.effective and name not in self._seen.layers:
+                for wall in (-1, 1):
+                    zoom = {f"zoom.{name}": self._rng.uniform(10, 40), f"zoom_at.{name}": wall}
+                    yield self._idea(zoom, 0.5, "A layer at a wall may be too thin to be seen.")
+        if spec.layers:
+            yield self._idea({"enrichment.count": spec.layers + 1}, 0.6, "Follow the corners more closely.")
+
+    def _optimizers_and_row_weights(self) -> Iterator[Idea]:
+        spec, last = self._spec, len(self._spec.stages) - 1
+        kind = spec.stages[last].optimizer.kind
+        if better := {"adam": "soap", "lbfgs": "ssbroyden", "levenberg_marquardt": "ssbroyden"}.get(kind):
+            promise = 0.45 if kind == "levenberg_marquardt" else 0.75
+            yield Idea(
+                swapped(spec, f"stages.{last}.optimizer", better), promise, f"{better} may go further."
+            )
+        if spec.weighting.kind == "fixed" and self._seen.peak > 12:
+            yield self._idea({"weighting": "residual"}, 0.45, "Weigh the rows that lag behind.")
+        if self._facts.can_march and self._metrics.physics > STUCK:
+            yield self._idea({"weighting": "causal"}, 0.6, "Solve early times before late ones.")
+            if spec.constraints.initial == "soft" and spec.windows == 1:
+                yield self._idea({"training": "windows"}, 0.5, "March through time.")
+        if kind in ("adam", "soap"):
+            yield self._idea({"activation.adaptive": 10}, 0.4, "Trained slopes sharpen features sooner.")
+            if spec.network.kind == "mlp":
+                yield Idea(swapped(spec, "network", "modified_mlp"), 0.4, "Gates ease first-order training.")
+            if spec.features.kind == "none":
+                scales = component(
+                    "features", "multiscale", count=64, scale=2 * max(self._seen.roughness.values())
+                )
+                yield self._idea(
+                    {"features": scales}, 0.5, "First-order steps learn high frequencies slowly."
+                )
 
     def _zoom(self) -> Iterator[Idea]:
         for name, layer in self._seen.layers.items():
@@ -171,7 +268,7 @@ class Moves:
             return largest(make, self._fits, 0.3, most)
 
         extremes = {name: ideal[name] for name in (by_need[0], by_need[-1])}
-        if len(names) > 1:
+        if len(names) > 1 and not spec.is_divided:
             reason = f"Move resolution to {by_need[0]}, the least resolved."
             yield Idea(resized({}, extremes, self._growth), 0.85, reason)
         if facts.can_march and facts.time:
@@ -247,13 +344,4 @@ class Moves:
                 yield self._idea({path: value * 2 ** self._rng.uniform(-1, 1)}, 0.2, f"Try another {path}.")
             elif slot in CATALOGUE and slot in offered:
                 kind = self._rng.choice(list(offered[slot]))
-                shared = {
-                    p.name: fields[f"{path}.{p.name}"]
-                    for p in CATALOGUE[slot][kind].parameters
-                    if f"{path}.{p.name}" in fields
-                }
-                yield self._idea(
-                    {path: component(slot, kind, **{k: float(v) for k, v in shared.items()})},
-                    0.15,
-                    f"Try {kind}.",
-                )
+                yield Idea(swapped(self._spec, path, kind), 0.15, f"Try {kind}.")

@@ -1,0 +1,112 @@
+"""Least squares for a model of many subdomains, in which each row touches one or two of them."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agentloop.pinn.linalg import column_norms, gram
+
+_REFINEMENTS = 3
+
+
+class BlockMatrix:
+    """For each piece, the rows that touch it and their entries in its columns."""
+
+    def __init__(self, parts: Iterable[tuple[int, Tensor, Tensor]], height: int) -> None:
+        by_piece = defaultdict(list)
+        for piece, rows, entries in parts:
+            by_piece[piece].append((rows, entries))
+        joined = [map(torch.cat, zip(*by_piece[piece], strict=True)) for piece in range(len(by_piece))]
+        self.rows, self.entries = zip(*joined, strict=True)
+        self.widths, self._height = [entries.shape[1] for entries in self.entries], height
+
+    def __matmul__(self, vector: Tensor) -> Tensor:
+        product = vector.new_zeros(self._height)
+        for rows, entries, part in zip(
+            self.rows, self.entries, vector.split_with_sizes(self.widths), strict=True
+        ):
+            product[rows] += entries @ part
+        return product
+
+    def pull_back(self, vector: Tensor) -> Tensor:
+        return torch.cat(
+            [vector[rows] @ entries for rows, entries in zip(self.rows, self.entries, strict=True)]
+        )
+
+    def normal_blocks(self) -> dict[tuple[int, int], Tensor]:
+        """Of its transpose times itself: the upper triangles on the diagonal, and the blocks above it."""
+        blocks = {(piece, piece): gram(entries) for piece, entries in enumerate(self.entries)}
+        rows = [part.cpu().numpy() for part in self.rows]
+        touches = np.bincount(np.concatenate(rows))
+        shared = [np.flatnonzero(touches[part] > 1) for part in rows]
+        for a, b in itertools.combinations(range(len(rows)), 2):
+            _, first, second = np.intersect1d(
+                rows[a][shared[a]], rows[b][shared[b]], True, return_indices=True
+            )
+            if len(first):
+                blocks[a, b] = self.entries[a][shared[a][first]].T @ self.entries[b][shared[b][second]]
+        return blocks
+
+
+class BlockLeastSquares:
+    """As `linalg.LeastSquares`, by a Cholesky factorization of the blocks that are not zero.
+
+    The normal equations lose digits, and a few refinements win back those that a small subdomain has.
+    """
+
+    def __init__(self, matrix: BlockMatrix, right: Tensor, ridge: float) -> None:
+        self._matrix = matrix
+        norms = list(map(column_norms, matrix.entries))
+        self._norms = torch.cat(norms)
+        blocks = {
+            (a, b): block.div_(norms[a][:, None] * norms[b])
+            for (a, b), block in matrix.normal_blocks().items()
+        }
+        self._factor(blocks, max(ridge**2, 4 * max(matrix.widths) * torch.finfo(right.dtype).eps))
+        self.solution = self.solve_again(right)
+        for _ in range(_REFINEMENTS):
+            self.solution += self.solve_again(right - matrix @ self.solution)
+        self.gain = float(right.square().sum() - (right - matrix @ self.solution).square().sum())
+
+    def _factor(self, blocks: dict[tuple[int, int], Tensor], shift: float) -> None:
+        self._steps: list[tuple[int, Tensor, dict[int, Tensor]]] = []
+        neighbours = {a: {sum(pair) - a for pair in blocks if a in pair} - {a} for a, b in blocks if a == b}
+        while neighbours:
+            # The piece with the fewest neighbours makes the fewest new blocks.
+            piece = min(neighbours, key=lambda candidate: len(neighbours[candidate]))
+            own, others = blocks.pop((piece, piece)), sorted(neighbours.pop(piece))
+            own.diagonal().add_(shift)
+            triangle = torch.linalg.cholesky(own, upper=True)
+            couplings = (blocks.pop((piece, b)) if piece < b else blocks.pop((b, piece)).T for b in others)
+            panels = {
+                other: torch.linalg.solve_triangular(triangle.T, coupling, upper=False)
+                for other, coupling in zip(others, couplings, strict=True)
+            }
+            for a, b in itertools.combinations_with_replacement(others, 2):
+                fill = gram(panels[a]) if a == b else panels[a].T @ panels[b]
+                blocks[a, b] = blocks[a, b].sub_(fill) if (a, b) in blocks else fill.neg_()
+            for other in others:
+                neighbours[other] = (neighbours[other] | set(others)) - {other, piece}
+            self._steps.append((piece, triangle, panels))
+
+    def whitened(self, rows: Tensor) -> Tensor:
+        result = rows / self._norms
+        parts = result.split_with_sizes(self._matrix.widths, 1)
+        for piece, triangle, panels in self._steps:
+            parts[piece].copy_(torch.linalg.solve_triangular(triangle, parts[piece], upper=True, left=False))
+            for other, panel in panels.items():
+                parts[other].sub_(parts[piece] @ panel)
+        return result
+
+    def solve_again(self, right: Tensor) -> Tensor:
+        result = self.whitened(self._matrix.pull_back(right)[None]).T
+        parts = result.split_with_sizes(self._matrix.widths)
+        for piece, triangle, panels in reversed(self._steps):
+            for other, panel in panels.items():
+                parts[piece].sub_(panel @ parts[other])
+            parts[piece].copy_(torch.linalg.solve_triangular(triangle, parts[piece], upper=True))
+        return result[:, 0] / self._norms

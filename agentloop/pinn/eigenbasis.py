@@ -77,7 +77,7 @@ class Eigenbasis:
 
     @staticmethod
     def _stiffen_walls(system: GridSystem, slopes: Slopes, plain: dict[int, Tensor]) -> dict[str, float]:
-        """A wall must outweigh the equation in every mode, or what solves the equation alone is left slack."""
+        """A wall must outweigh the equation in every mode, or the equation's own solutions stay slack."""
 
         def reach(axis: int, nodes: slice, order: int) -> float:
             line = system.lines[axis]
@@ -149,7 +149,8 @@ class Eigenbasis:
             line = system.lines[axis]
             tables = (self._tables[s.field].get(axis, line.tables)[s.orders[axis]] for s in pair)
             first, second = (
-                _rows(line, nodes, table).unflatten(1, (-1, self._groups[axis])) for table in tables
+                _rows(line, nodes, table).view(nodes.stop - nodes.start, -1, self._groups[axis])
+                for table in tables
             )
             self._grams[key] = torch.einsum("nbi,nbj->bij", first, second)
         return self._grams[key]

@@ -1,4 +1,4 @@
-"""Gauss-Newton on a product grid. Each step is found by preconditioned conjugate gradients, with no matrix."""
+"""Gauss-Newton on a product grid. Preconditioned conjugate gradients find each step, with no matrix."""
 
 import math
 from collections.abc import Generator, Iterator

@@ -57,7 +57,7 @@ class AxisInputs:
 
 def _tail(sizes: Tensor, periodic: bool) -> float:
     """The last coefficients over the largest: of a long series at least two, as symmetry can cancel one."""
-    last = max((1 + periodic) * (1 + (len(sizes) > 8)), len(sizes) // 10)
+    last = max((1 + periodic) * (1 + (len(sizes) > 5)), len(sizes) // 10)
     return float(sizes[-last:].max() / sizes.max().clamp(min=1e-300))
 
 

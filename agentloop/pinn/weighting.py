@@ -53,6 +53,6 @@ class RowWeights:
         squares = torch.cat([(residuals[block.rows] / block.strength) ** 2 for block in equations])
         factors = causal(torch.from_numpy(times).to(squares), squares, earlier, self._weighting["strictness"])
         for block, part in zip(
-            equations, factors.split([len(b.points.material) for b in equations]), strict=True
+            equations, factors.split_with_sizes([len(b.points.material) for b in equations]), strict=True
         ):
             system.weights[block.rows] *= part

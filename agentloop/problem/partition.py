@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
@@ -93,7 +94,7 @@ class Joints:
 
 
 def _cuts(count: int, singular: Array) -> Array:
-    """Through the singular positions, as far as the count allows, and then so as to shorten the longest part."""
+    """Through the singular positions, as far as the count allows, and then evenly."""
     inner = np.unique(singular[np.abs(singular) < 1 - 1e-3].round(12))
     anchors = np.array([-1, *np.sort(inner[np.argsort(np.abs(inner), kind="stable")[: count - 1]]), 1])
     parts = np.ones(len(anchors) - 1, dtype=int)
@@ -167,7 +168,7 @@ def partitioned(problem: Problem, counts: tuple[int, ...], layers: int) -> Probl
         points, inside = problem.locate(coordinates)
         return _labelled(boxes, points), inside
 
-    changed = {
+    changed: dict[str, Any] = {
         "terms": (
             *(replace(term, place=places[id(term.place)]) for term in problem.terms),
             *(term for axis in axes for term in _joining(problem, boxes, axis)),

@@ -105,7 +105,9 @@ def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
     dimension = len(facts.coordinates)
     boxes = pieces(spec, facts) if spec.is_divided else 1
     if term.fixed_points or spec.sampling.kind != "graded" or dimension > GRID_DIMENSIONS:
-        return term.fixed_points or point_count(spec, term.category) * boxes ** (term.dimension == dimension)
+        return term.fixed_points or point_count(spec, term.category) * (
+            boxes if term.dimension == dimension else 1
+        )
     counts = grid_counts(spec, facts)
     near = (
         _NEAR_CORNER * crowds_corners(spec) * (facts.singular_points + 2 * (spec.enrichment.kind == "poles"))
@@ -115,7 +117,10 @@ def _points(spec: AlgorithmSpec, facts: ProblemFacts, term: TermFacts) -> float:
         return boxes * math.prod(counts) * (1 if plain else facts.materials + 0.4) + near
     if term.spans is None:
         return point_count(spec, term.category) + near / 2
-    return math.prod(counts[axis] for axis in term.spans) * boxes ** (len(term.spans) / dimension) + near / 4
+    return (
+        math.prod(counts[axis] for axis in term.spans) * math.pow(boxes, len(term.spans) / dimension)
+        + near / 4
+    )
 
 
 def _joints(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[tuple[float, int, int]]:

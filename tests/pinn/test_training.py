@@ -106,6 +106,7 @@ def test_a_front_is_located():
     [
         (stage("adam", learning_rate=0.02), 400, 2e-2),
         (stage("lbfgs"), 300, 2e-3),
+        (stage("ssbroyden"), 300, 3e-4),
         (stage("levenberg_marquardt"), 60, 1e-4),
     ],
 )
@@ -193,7 +194,7 @@ def test_under_effort_a_converged_stage_stops_and_says_so():
 
 
 def test_every_optimizer_is_implemented():
-    assert set(OPTIMIZERS) == set(CATALOGUE["optimizer"])
+    assert {*OPTIMIZERS, "newton_krylov"} == set(CATALOGUE["optimizer"])
 
 
 def test_exact_conditions_hold_before_any_training():

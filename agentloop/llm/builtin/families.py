@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +99,7 @@ class Families:
     def _about(self, value: float, spread: float = 1.15) -> float:
         return float(value * spread ** self._rng.uniform(-1, 1))
 
-    def _stretch(self, sizes: list[float], unit: float) -> dict[str, float]:
+    def _stretch(self, sizes: Sequence[float], unit: float) -> dict[str, float]:
         return {
             f"stretch.{c.name}": size / unit for c, size in zip(self._facts.coordinates, sizes, strict=True)
         }

@@ -11,7 +11,7 @@ from agentloop.evolution.ranking import score
 from agentloop.evolution.state import State
 from agentloop.report.descent import score_name
 from agentloop.report.plain import duration, number, one_line
-from agentloop.report.result import dollars
+from agentloop.report.result import dollars, trains_one_design
 from agentloop.report.summary import leaders, llm_use
 from agentloop.report.watch import Watch
 from agentloop.spec.identity import describe, describe_changes
@@ -45,7 +45,9 @@ def frame(watch: Watch, now: float, width: int, height: int, glyphs: Glyphs) -> 
     """The workers come last, since their number changes. What is too much for the height is left out."""
     state = watch.state
     phase = f"generation {max(0, state.generation.number)} of 0-{state.settings.generations - 1}"
-    title = f"{one_line(state.start.name, 24)}: {'finishing' if state.stopped else phase}"
+    if state.stopped or trains_one_design(state):
+        phase = "finishing" if state.stopped else "training"
+    title = f"{one_line(state.start.name, 24)}: {phase}"
     times = [f"{duration(now - watch.opened)} gone", *_time_left(watch, now)]
     lines = [
         Text(),
@@ -132,11 +134,11 @@ def _curve(watch: Watch, width: int, glyphs: Glyphs) -> Iterator[Text]:
 
 
 def _leaderboard(state: State) -> Iterator[Text]:
-    yield Text(f"{'score':>10}  gen  {'from':<9}  design", "dim")
+    yield Text(f"{'score':>10}  gen  {'from':<9}  design, or its change", "dim")
     for place, training in enumerate(leaders(state)[:_MOST_LEADERS]):
         design, value = training.design, number(score(training.result.metrics, state.objective))
         yield Text.assemble(
             (f"{value:>10}", "" if place else "green"),
             f"  {design.generation:>3}  {design.operator:<9}  {one_line(design.fingerprint[:8])} ",
-            (one_line(describe(design.proposal.spec)), "dim"),
+            (one_line(describe_changes(design.changes) or describe(design.proposal.spec)), "dim"),
         )

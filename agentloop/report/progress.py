@@ -15,6 +15,7 @@ from agentloop.events.entry import Entry
 from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
 from agentloop.report.dashboard import ASCII, BLOCKS, frame, standing
+from agentloop.report.result import trains_one_design
 from agentloop.report.trace import Trace, is_setback, narrate
 from agentloop.report.watch import Fractions, Watch
 
@@ -25,6 +26,8 @@ _NOTABLE = (events.GenerationStarted, events.PoolRefilled, events.JobFinished, e
 
 def _news(watch: Watch, entry: Entry, *, has_dashboard: bool) -> str | None:
     event = watch.add(entry)
+    if trains_one_design(watch.state) and not isinstance(event, events.JobFinished | events.WorkerLost):
+        return None
     if isinstance(event, events.GenerationClosed):
         return standing(watch, None if has_dashboard else entry.time)
     if isinstance(event, events.SearchStopped) or is_setback(event):

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from agentloop.events.types import StopReason
+from agentloop.evolution.state import State
 from agentloop.report.descent import Family, ancestry, family_of, records, score_name
 from agentloop.report.plain import number, one_line, plain
 from agentloop.report.summary import Best, LlmUse, Summary, TrainingSummary, Use
@@ -53,9 +54,9 @@ def llm_line(use: LlmUse) -> str:
     return f"LLM: {use.calls} calls, {amount(use)}{unsettled if use.unsettled.calls else ''}"
 
 
-def trains_one_design(summary: Summary) -> bool:
+def trains_one_design(run: Summary | State) -> bool:
     """As `train` does: no designer has a part in it."""
-    settings = summary.settings
+    settings = run.settings
     return settings.generations == settings.trainings == len(settings.start) == 1
 
 

@@ -11,7 +11,7 @@ from agentloop.report.plain import fitted
 from agentloop.report.result import full_report, outcome
 from agentloop.report.trace import Trace, narrate
 from agentloop.report.watch import Watch
-from tests.stand_ins import Stage, entries_of, events_of, rechained
+from tests.stand_ins import Stage, design, entries_of, events_of, rechained
 
 
 class Terminal(io.TextIOWrapper):
@@ -122,6 +122,12 @@ def test_a_file_or_a_dumb_terminal_gets_plain_lines(run, is_terminal, monkeypatc
     assert "\x1b" not in text
     assert len(re.findall(r"g\d/train/\d error", text)) == summary.trainings
     assert re.search(r"generation 0: best .* left.* tokens in .*\$", text)
+
+
+def test_one_training_is_not_told_as_a_search(run):
+    stream = io.StringIO()
+    Stage().search(run, generations=1, trainings=1, start=(design(),), polish=False, progress=stream)
+    assert [line.split()[1] for line in stream.getvalue().splitlines()[1:]] == ["g0/train/0", "g0/estimate"]
 
 
 def test_the_trace_wraps_in_a_terminal_and_loses_nothing(searched):

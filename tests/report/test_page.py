@@ -19,6 +19,8 @@ from agentloop.report.page import charts
 from agentloop.report.page.chronicle import Chronicle
 from agentloop.report.page.fields import Survey
 from agentloop.report.page.rendering import render
+from agentloop.spec.algorithm import AlgorithmSpec
+from agentloop.spec.identity import fingerprint
 from tests.report.support import model_of, task_of
 from tests.stand_ins import (
     Stage,
@@ -219,6 +221,11 @@ def test_the_tables_follow_the_scores(browser, searched):
     assert {row[2] for row in expected} <= {row[5] for row in rows}
     assert {parent[:8] for parent in summary.best.parents} <= {row[1] for row in rows}
     assert (rows[-1][2], rows[-1][5], rows[-1][6]) == ("Polish", f"{summary.best.score:.2e}", "67% lower")
+
+
+def test_the_design_on_the_page_can_be_trained_as_it_is(browser, searched):
+    (text,) = each(browser, "#design pre")
+    assert fingerprint(AlgorithmSpec.model_validate_json(text)) == searched[1].best.fingerprint
 
 
 def test_the_page_fits_a_phone(browser):

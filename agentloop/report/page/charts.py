@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ _STYLE = {
     "text.parse_math": False,
     "font.size": 8.5,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "axes.formatter.limits": (-3, 4),
+    "axes.formatter.limits": (-2, 4),
     "axes.edgecolor": GREY,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -148,9 +147,11 @@ def _draw_lines(axes: Axes, chart: Lines) -> None:
         (named[series.label],) = axes.plot(x, y, color=series.colour, **_MARKS[series.mark])
     named.pop("", None)
     for name, values, is_log in (("x", xs, chart.x_kind == "log"), ("y", ys, chart.log_y)):
-        if is_log and not np.isnan(flat := np.concatenate(values)).all():
-            low, high = np.nanmin(flat), np.nanmax(flat)
-            margin = max(2.3 * math.sqrt(low / high), (high / low) ** 0.06)
+        flat = np.concatenate(values)
+        low, high = np.fmin.reduce(flat), np.fmax.reduce(flat)
+        # A narrower range would hold too few round numbers, and reads as well on an even scale.
+        if is_log and high > 4 * low:
+            margin = max(1.2, (high / low) ** 0.06)
             axes.set(**{f"{name}lim": (low / margin, high * margin)})
             axes.set(**{f"{name}scale": "log"})
             _label_powers(getattr(axes, f"{name}axis"), high / low)

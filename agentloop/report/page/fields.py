@@ -17,7 +17,7 @@ Evaluate = Callable[[Sequence[Expr], Points], Sequence[Array]]
 """The trained model: the value of each expression at each point."""
 LINE_POINTS = 600
 MOST_DOTS = 2000
-_SIDE, _SLICE_SIDE = 176, 104
+_SIDE, _SLICE_SIDE = 176, 88
 """Points along each side of a map. That of a residual, which costs several times more, has half as many."""
 _PROBES = 512
 _ANCHORS, _GLANCE = 16, 10

@@ -49,15 +49,20 @@ def search_plots(chronicle: Chronicle, family: Family, best: Best) -> Iterator[P
 
 def _training(chronicle: Chronicle, winner: TrainingSummary, best: Best) -> Plot:
     phases = [("training", winner.model, BLUE), *[("polish", best.model, GREEN)] * best.polished]
-    series, taken, least = [], 0, np.inf
+    series, measured, taken, least = [], [], 0, np.inf
     for label, model, colour in phases:
         curves = chronicle.curves[model]
         values = np.fmin.accumulate(np.fmin(curves.mse, least)) if curves.mse else np.array(curves.loss)
-        series.append(Series(taken + np.array(curves.step), values, label, "joined", colour))
+        steps = taken + np.array(curves.step)
+        series.append(Series(steps, values, label, "joined", colour))
+        # The model is that of the last step, even if an earlier one was better.
+        measured += [Series(steps, curves.mse, "as measured", "dots", GREY)] if curves.mse else []
         taken, least = taken + curves.step[-1], values[-1]
-    name = "least MSE so far" if curves.mse else "training loss"
+    name = "MSE, least so far" if curves.mse else "training loss"
     note = "of the best design" + ", window by window" * (winner.spec.windows > 1)
-    return Plot("Training", Lines("optimizer steps", name, series, log_y=True, x_kind="whole"), note=note)
+    return Plot(
+        "Training", Lines("optimizer steps", name, measured + series, log_y=True, x_kind="whole"), note=note
+    )
 
 
 def front_plot(family: Family, front: Sequence[str], best: Best) -> Plot:

@@ -11,6 +11,7 @@ from agentloop.pinn.jets import Channels
 from agentloop.pinn.model import Model
 from agentloop.pinn.network import Network
 from agentloop.pinn.products import AxisInputs, mode_tables
+from agentloop.pinn.recording import empty
 from agentloop.spec.modes import modes_by_axis
 
 _NUMBERS_PER_CHUNK = 500_000
@@ -30,10 +31,11 @@ def _features(model: Model, channels: Channels, window: int, material: int, poin
     """In chunks, since a family keeps several tables of the size of its result."""
     network = model.networks[material]
     assert isinstance(network, Network)
-    jet = model.parameters.new_empty(len(channels), len(points), network.inputs)
+    jet = empty(model.parameters, len(channels), len(points), network.inputs)
     chunk = max(64, _NUMBERS_PER_CHUNK // network.inputs)
     for part, out in zip(torch.split(points, chunk), torch.split(jet, chunk, 1), strict=True):
-        out.copy_(channels.stack(model.inputs(window, material, part)))
+        for index, plane in enumerate(channels.planes(model.inputs(window, material, part))):
+            out[index] = plane
     return jet
 
 

@@ -51,15 +51,18 @@ class Channels:
         """Each channel as a weighted sum of derivatives."""
         return [((orders, 1.0),) for orders in self.partials] + ([self.combined] if self.combined else [])
 
-    def stack(self, derivative: Callable[[Orders], Tensor]) -> Tensor:
-        """The jet of a function whose derivatives are known."""
-        channels = [derivative(orders) for orders in self.partials]
+    def planes(self, derivative: Callable[[Orders], Tensor]) -> Iterator[Tensor]:
+        """The channels of a function whose derivatives are known."""
+        yield from map(derivative, self.partials)
         if self.combined:
             (first, weight), *rest = self.combined
-            channels.append(derivative(first) * weight)
+            total = derivative(first) * weight
             for orders, weight in rest:
-                channels[-1].add_(derivative(orders), alpha=weight)
-        return torch.stack(channels)
+                total.add_(derivative(orders), alpha=weight)
+            yield total
+
+    def stack(self, derivative: Callable[[Orders], Tensor]) -> Tensor:
+        return torch.stack(list(self.planes(derivative)))
 
 
 def _leibniz(channels: Channels) -> Iterator[tuple[int, int, Orders, float]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from agentloop.pinn.recording import Recording, empty
 
 _BLOCK = 32
-_SMALL = 200
+_SMALL, _SMALL_CHOLESKY = 200, 800
 """With fewer columns, calling our product costs more than it saves."""
 
 
@@ -24,13 +24,9 @@ def multiply(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Ten
     return out.addmm_(left, right, beta=int(add))
 
 
-def _by_blocks(matrix: Tensor) -> bool:
-    return matrix.is_cpu and matrix.shape[1] >= _SMALL
-
-
 def gram(matrix: Tensor) -> Tensor:
     """matrix.T @ matrix. Only the upper triangle is sure to be filled: that halves the work."""
-    if not _by_blocks(matrix):
+    if not matrix.is_cpu or matrix.shape[1] < _SMALL:
         return matrix.T @ matrix
     size = matrix.shape[1]
     lower = empty(matrix, size, size).zero_()
@@ -44,17 +40,26 @@ def cholesky(upper: Tensor, diagonal: Tensor) -> Tensor | None:
     """In its upper triangle, R with R.T @ R = upper + diag(diagonal). None unless that is definite."""
     lower = empty(upper, *upper.shape).copy_(upper.T)
     lower.diagonal().add_(diagonal)
-    step = _BLOCK if _by_blocks(upper) else len(upper)
+    step = _BLOCK if upper.is_cpu and len(upper) > _SMALL_CHOLESKY else len(upper)
     for start in range(0, len(upper), step):
         panel = lower[start:, start : start + step]
         if start:
             multiply(lower[start:, :start], -lower[start : start + step, :start].T, panel, add=True)
-        corner, failed = torch.linalg.cholesky_ex(panel[:step])
-        if failed:
+        corner = panel[:step].contiguous()
+        if not _factor_in_place(corner):
             return None
         panel[:step] = corner
         panel[step:] = torch.linalg.solve_triangular(corner.T, panel[step:], upper=True, left=False)
     return lower.T
+
+
+def _factor_in_place(lower: Tensor) -> bool:
+    if lower.is_cpu:
+        array = lower.numpy().T
+        return not lapack.get_lapack_funcs("potrf", [array])(array, clean=0, overwrite_a=1)[1]
+    triangle, failed = torch.linalg.cholesky_ex(lower)
+    lower.copy_(triangle)
+    return not failed
 
 
 def solve_factored(triangle: Tensor, right: Tensor) -> Tensor:

@@ -132,7 +132,7 @@ def test_an_unfit_activation_is_refused(expression):
     assert "unfit" not in ACTIVATIONS
 
 
-@pytest.mark.parametrize("shape", [(50, 20), (400, 257), (220, 333)])
+@pytest.mark.parametrize("shape", [(50, 20), (400, 257), (220, 833)])
 def test_the_normal_equations_by_blocks(shape):
     matrix, right = torch.randn(shape, dtype=torch.float64), torch.randn(shape[1], dtype=torch.float64)
     product = linalg.gram(matrix)

@@ -102,8 +102,10 @@ def test_slices_say_where_they_are_and_leave_a_nodal_plane(formula, through_the_
     assert len(slices) == 3
     for note, chart in slices.items():
         (a, b), (c, d) = pixels(chart), (float(part.partition("=")[2]) for part in note.split(","))
-        inside = a**2 + b**2 + c**2 + d**2 < 1 + 1e-5
-        assert_allclose(chart.values, np.where(inside, eval(formula), np.nan), atol=1e-12)
+        beyond = a**2 + b**2 + c**2 + d**2 - 1
+        # Within rounding of the outline, a point may count for either side.
+        inside, clear = beyond < 0, np.abs(beyond) > 1e-4
+        assert_allclose(chart.values[clear], np.where(inside, eval(formula), np.nan)[clear], atol=1e-12)
         assert (d == 0, inside.mean() > 0.2) == (through_the_middle, True)
 
 

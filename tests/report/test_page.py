@@ -14,6 +14,7 @@ from agentloop.errors import InputError
 from agentloop.events.entry import entry_after
 from agentloop.events.jobs import JobFailed, TrainJob
 from agentloop.events.types import CallAnswered, CallSent, DesignAccepted
+from agentloop.pinn import jobs
 from agentloop.report.descent import family_of
 from agentloop.report.page import charts
 from agentloop.report.page.chronicle import Chronicle
@@ -293,3 +294,22 @@ def test_a_bad_place_for_the_page_harms_nothing(run, out, message):
     with pytest.raises(InputError, match=message):
         report(run, out=run.parent / out)
     assert len(entries_of(run)) == 1
+
+
+def test_a_model_in_subdomains_is_drawn_from_all_of_them(tmp_path, monkeypatch):
+    spec = AlgorithmSpec.model_validate(
+        {
+            "features": {"kind": "spectral", "params": {"degree": 4}},
+            "network": "linear",
+            "subdomains": {"x": 3},
+            "stages": [{"optimizer": "least_squares"}],
+        }
+    )
+    source = TASK.statement.scope.source
+    stage = Stage(run=lambda _, job, models: jobs.run_job(source, job, models))
+    search(tmp_path, stage, generations=1, trainings=1, start=(spec,), polish=False)
+    drawn = []
+    monkeypatch.setattr(charts, "image", drawn.append)
+    report(tmp_path)
+    solution = drawn[0].series[0]
+    assert solution.y == pytest.approx(solution.x * (1 - solution.x) / 2, abs=1e-8)

@@ -39,11 +39,12 @@ class Worker(Protocol):
     async def aclose(self) -> None: ...
 
 
-def worker_count(operations: Operations, most_jobs: int) -> int:
+def local_places(operations: Operations) -> int:
+    """How many jobs this machine runs at a time."""
     if operations.device != "cpu":
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(operations.workers or cores, most_jobs)
+    return operations.workers or cores
 
 
 def _models(job: Job) -> tuple[str, ...]:

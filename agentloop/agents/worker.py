@@ -6,8 +6,10 @@ import queue
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Sequence
 
 from agentloop.agents.wire import HEADER, Order, Report, frame
+from agentloop.events.jobs import JobResult
 
 
 def _listen(frames: queue.SimpleQueue[bytes]) -> None:
@@ -15,6 +17,32 @@ def _listen(frames: queue.SimpleQueue[bytes]) -> None:
     while header := sys.stdin.buffer.read(HEADER):
         frames.put(sys.stdin.buffer.read(int.from_bytes(header)))
     os._exit(0)
+
+
+def carry_out(
+    run_job: Callable[..., tuple[JobResult, bytes | None]],
+    order: Order,
+    weights: Sequence[bytes],
+    device: str,
+    threads: int,
+    send: Callable[..., None],
+) -> None:
+    result, trained = run_job(
+        order.source,
+        order.job,
+        dict(zip(order.models, weights, strict=True)),
+        device=device,
+        threads=threads,
+        progress=lambda fraction: send(Report(state="working", fraction=fraction)),
+    )
+    send(Report(state="done", result=result), trained or b"")
+
+
+def crash_report(error: Exception) -> Report:
+    traceback.print_exception(error)
+    # An OSError's own text may hold a path, which must stay out of the log.
+    text = error.strerror if isinstance(error, OSError) else error
+    return Report(state="crashed", error=f"{type(error).__name__}: {text}"[:300])
 
 
 def main(runtime: str, device: str, threads: str) -> None:
@@ -36,21 +64,9 @@ def main(runtime: str, device: str, threads: str) -> None:
         send(Report(state="ready"))
         while True:
             order = Order.model_validate_json(frames.get())
-            models = {model: frames.get() for model in order.models}
-            result, weights = run_job(
-                order.source,
-                order.job,
-                models,
-                device=device,
-                threads=int(threads),
-                progress=lambda fraction: send(Report(state="working", fraction=fraction)),
-            )
-            send(Report(state="done", result=result), weights or b"")
+            carry_out(run_job, order, [frames.get() for _ in order.models], device, int(threads), send)
     except Exception as error:
-        traceback.print_exc()
-        # An OSError's own text may hold a path, which must stay out of the log.
-        text = error.strerror if isinstance(error, OSError) else error
-        send(Report(state="crashed", error=f"{type(error).__name__}: {text}"[:300]))
+        send(crash_report(error))
         os._exit(1)
 
 

@@ -13,7 +13,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from importlib.metadata import version
 from typing import NamedTuple, ParamSpec, TextIO, TypeVar
@@ -27,7 +27,7 @@ from anyio.lowlevel import checkpoint
 from agentloop.agents.calling import Switchboard
 from agentloop.agents.coordinator import NAME, Service, conduct, first_leaf
 from agentloop.agents.designing import DesignAgent
-from agentloop.agents.executor import Executor, Worker, open_executor, worker_count
+from agentloop.agents.executor import Executor, Worker, local_places, open_executor
 from agentloop.agents.journal import Journal, SuspensionError
 from agentloop.agents.process import ProcessWorker
 from agentloop.api.designers import has_price, open_designer
@@ -68,10 +68,22 @@ class Backends:
     designer: Callable[[DesignerSettings], Designer] = open_designer
     worker: Callable[[Operations], Worker] = ProcessWorker
     device: Callable[[str], str] = _resolve_device
+    places: Callable[[Operations], int] = local_places
 
 
 DEFAULT_BACKENDS = Backends()
 _OF_HARDWARE = ("workers", "threads", "device")
+
+
+def on_ray(address: str, backends: Backends) -> Backends:
+    """The address is never logged: a cluster runs code, so only the user may name one."""
+    try:
+        from agentloop.agents import cluster
+    except ModuleNotFoundError as error:
+        raise InputError(f"--ray needs Ray ({error}). Run: pip install ray") from error
+    return replace(
+        backends, worker=cluster.RayWorker, device=partial(cluster.join, address), places=cluster.places
+    )
 
 
 class Hardware(NamedTuple):
@@ -86,6 +98,8 @@ class Venue(NamedTuple):
     backends: Backends = DEFAULT_BACKENDS
     hardware: Hardware | None = None
     """Already open, and shared with other runs."""
+    ray: str | None = None
+    """The address of a cluster to train on."""
     progress: TextIO | None = None
     on_event: Listener | None = None
     signals: bool = False
@@ -93,7 +107,8 @@ class Venue(NamedTuple):
 
     def open_hardware(self, operations: Operations, jobs: int) -> AbstractAsyncContextManager[Hardware]:
         if self.hardware is None:
-            return open_hardware(operations, jobs, self.backends)
+            backends = self.backends if self.ray is None else on_ray(self.ray, self.backends)
+            return open_hardware(operations, jobs, backends)
         shared = {name: getattr(self.hardware.operations, name) for name in _OF_HARDWARE}
         return nullcontext(self.hardware._replace(operations=operations.model_copy(update=shared)))
 
@@ -111,8 +126,9 @@ def most_jobs(settings: SearchSettings) -> int:
 @asynccontextmanager
 async def open_hardware(operations: Operations, jobs: int, backends: Backends) -> AsyncIterator[Hardware]:
     """Start workers for so many jobs at a time. They take seconds to load torch, so this comes first."""
-    operations = operations.model_copy(update={"device": backends.device(operations.device)})
-    workers = [backends.worker(operations) for _ in range(worker_count(operations, jobs))]
+    device = await anyio.to_thread.run_sync(backends.device, operations.device, abandon_on_cancel=True)
+    operations = operations.model_copy(update={"device": device})
+    workers = [backends.worker(operations) for _ in range(min(backends.places(operations), jobs))]
     async with open_executor(workers) as executor:
         yield Hardware(operations, executor)
 

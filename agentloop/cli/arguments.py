@@ -14,6 +14,7 @@ _AGENTS = ("proposal", "mutation", "crossover", "reflection")
 
 def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu (the default), cuda, cuda:N or auto")
+    parser.add_argument("--ray", metavar="ADDRESS", help="train on this Ray cluster: HOST:PORT, or auto")
 
 
 def _operation(parser: ArgumentParser) -> None:

@@ -81,6 +81,7 @@ def _next_step(folder: Path, summary: Summary, arguments: dict[str, Any]) -> str
         )
     # An address in a log is not trusted with a key, so the command gives it again.
     repeated = {"--base-url": arguments.get("base_url"), "--settings": arguments.get("settings_file")}
+    repeated["--ray"] = arguments.get("ray")
     flags = [f" {flag} {shlex.quote(str(value))}" for flag, value in repeated.items() if value]
     return f"To go on: agentloop resume {run}{''.join(flags)}"
 

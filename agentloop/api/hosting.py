@@ -45,7 +45,7 @@ from agentloop.llm.designer import Designer
 from agentloop.llm.prompts import load_kit
 from agentloop.llm.settings import DesignerSettings
 from agentloop.report.forecast import forecast
-from agentloop.report.plain import plain
+from agentloop.report.plain import fitted, plain
 from agentloop.report.progress import show_progress
 
 P = ParamSpec("P")
@@ -185,7 +185,7 @@ async def host(folder: RunFolder, journal: Journal, crew: Crew, venue: Venue, he
             await viewers.enter_async_context(_listening(folder, heard, venue.on_event))
         if progress := venue.progress:
             lines = (f"The run is in {folder.path}.", *forecast(journal.state, crew.designers, kit))
-            print(plain("\n".join(lines)), file=progress, flush=True)
+            print(fitted(plain("\n".join(lines)), progress), file=progress, flush=True)
             viewers.enter_context(show_progress(folder, journal.position, progress, fractions))
         switchboard = Switchboard(journal, operations)
         services: list[Service] = [partial(executor.serve, journal, folder, fractions)]

@@ -4,6 +4,7 @@ import csv
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from agentloop.errors import InputError
 from agentloop.events.entry import DamagedLogError
 from agentloop.events.folder import StorageError
 from agentloop.record import Record
-from agentloop.report.plain import plain, plain_json
+from agentloop.report.plain import fitted, plain, plain_json
 from agentloop.report.result import full_report, outcome, trains_one_design
 from agentloop.report.summary import Summary
 
@@ -49,11 +50,13 @@ def _check(task: str) -> int:
 
 def _writing(name: str) -> Callable[..., int]:
     def command(json: bool, **arguments: Any) -> int:
-        folder, summary = getattr(api, name)(progress=sys.stderr, signals=True, **arguments)
+        # Ray prints its notices to stdout.
+        with redirect_stdout(sys.stderr):
+            folder, summary = getattr(api, name)(progress=sys.stderr, signals=True, **arguments)
         if json:
             _print_json(summary)
         else:
-            print(outcome(summary))
+            print(fitted(outcome(summary), sys.stdout))
         if summary.status != "finished" and json:
             _note(f"agentloop: {summary.status}. {summary.reason}")
         if folder:
@@ -91,7 +94,7 @@ def _show(run: Path, json: bool) -> int:
     if json:
         _print_json(summary)
     else:
-        print(full_report(summary))
+        print(fitted(full_report(summary), sys.stdout))
     return 0
 
 

@@ -41,6 +41,8 @@ def environment(tmp_path_factory):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.urandom(32).hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Even then, Ray would report that reporting is off. This is no address, so nothing is sent.
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",
         # On any system: use loopback, and do not find this machine's address by a route to a public one.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }

@@ -5,6 +5,7 @@ import shutil
 from html import unescape
 from pathlib import Path
 
+import numpy as np
 import pytest
 from selenium import webdriver
 
@@ -71,9 +72,9 @@ def hostile_worker(source, job, models):
     return (JobFailed(reason=HOSTILE), None) if fails else run_job(source, job, models)
 
 
-def search(run, stage, **settings):
+def search(run, stage, task=TASK, **settings):
     start = start_event(**settings).model_copy(
-        update={"name": HOSTILE, "source": TASK.statement.scope.source}
+        update={"name": HOSTILE, "source": task.statement.scope.source}
     )
     return stage.resume(write_log(run, [entry_after(None, start, "user")]))
 
@@ -299,17 +300,23 @@ def test_a_bad_place_for_the_page_harms_nothing(run, out, message):
 def test_a_model_in_subdomains_is_drawn_from_all_of_them(tmp_path, monkeypatch):
     spec = AlgorithmSpec.model_validate(
         {
-            "features": {"kind": "spectral", "params": {"degree": 4}},
+            "features": {"kind": "spectral", "params": {"degree": 10}},
             "network": "linear",
             "subdomains": {"x": 3},
             "stages": [{"optimizer": "least_squares"}],
         }
     )
-    source = TASK.statement.scope.source
-    stage = Stage(run=lambda _, job, models: jobs.run_job(source, job, models))
-    search(tmp_path, stage, generations=1, trainings=1, start=(spec,), polish=False)
+    # No polynomial, which any one subdomain would continue over the others.
+    task = task_of("""
+        fields = ["u"]
+        equations = ["u_xx = -81*sin(9*x)"]
+        domain.x = [0, 1]
+        conditions.boundary = "u = sin(9*x)"
+    """)
+    stage = Stage(run=jobs.run_job)
+    search(tmp_path, stage, task, generations=1, trainings=1, start=(spec,), polish=False)
     drawn = []
     monkeypatch.setattr(charts, "image", drawn.append)
     report(tmp_path)
     solution = drawn[0].series[0]
-    assert solution.y == pytest.approx(solution.x * (1 - solution.x) / 2, abs=1e-8)
+    assert solution.y == pytest.approx(np.sin(9 * solution.x), abs=1e-5)

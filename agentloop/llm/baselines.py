@@ -16,6 +16,8 @@ from agentloop.spec.identity import fingerprint
 
 DRAWS = 2000
 """For one answer. Only the one that is answered costs a training."""
+DRAWS_PER_NETWORK = 150
+"""Before random search draws another kind. Changing it at once would favour the kinds that fit easily."""
 LEAST_STEPS = 20
 """For each window of an iterative stage. A design that gets fewer is too large for its budget."""
 
@@ -53,6 +55,9 @@ def open_sampler(name: str) -> Sampler:
 
 
 def _is_usable(spec: AlgorithmSpec, request: DesignRequest) -> bool:
+    if not spec.network.has_layers and spec.features.kind == spec.enrichment.kind == "none":
+        # An affine function, which nobody would spend a training on.
+        return False
     try:
         steps = plan(spec, request.facts, request.budget).steps
     except RefusedDesignError:
@@ -65,9 +70,10 @@ def _is_usable(spec: AlgorithmSpec, request: DesignRequest) -> bool:
 class _Dice:
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
+        self.held: dict[str, str] = {}
 
     def word(self, path: str, options: Sequence[str]) -> str:
-        return self._rng.choice(options)
+        return self.held.get(path) or self._rng.choice(options)
 
     def number(self, name: str, path: str, parameter: Parameter) -> float:
         return value_at(parameter, self._rng.uniform(*span(parameter)))
@@ -76,4 +82,7 @@ class _Dice:
 def random_draws(request: DesignRequest) -> Iterator[AlgorithmSpec]:
     space, dice = Space(request.facts, request.budget.denied), _Dice(request.seed)
     while True:
-        yield space.draw(dice)
+        dice.held = {}
+        yield (first := space.draw(dice))
+        dice.held = {"network": first.network.kind}
+        yield from (space.draw(dice) for _ in range(DRAWS_PER_NETWORK))

@@ -40,15 +40,18 @@ def _told(space: Space, trial: Trial) -> optuna.trial.FrozenTrial:
 
 def tpe_draws(request: DesignRequest) -> Iterator[AlgorithmSpec]:
     space = Space(request.facts, request.budget.denied)
+    # Optuna's own share, but of the trainings alone.
+    good = math.ceil(len(request.trials) / 10)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         # Generation zero is its start-up: Optuna's own ten random trials would be half of a small search.
         sampler = optuna.samplers.TPESampler(
-            seed=request.seed, n_startup_trials=1, multivariate=True, group=True
+            seed=request.seed, n_startup_trials=1, multivariate=True, group=True, gamma=lambda _: good
         )
     study = optuna.create_study(sampler=sampler)
     study.add_trials([_told(space, trial) for trial in request.trials])
     while True:
         asked = study.ask()
         yield space.draw(_Suggesting(asked))
-        study.tell(asked, state=optuna.trial.TrialState.FAIL)
+        # It was not usable. Left untold, TPE can go on drawing its like for ever.
+        study.tell(asked, math.inf)

@@ -1,7 +1,6 @@
 """Optuna's tree-structured Parzen estimator, built anew from the trials in each request."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 
 import optuna
@@ -40,14 +39,10 @@ def _told(space: Space, trial: Trial) -> optuna.trial.FrozenTrial:
 
 def tpe_draws(request: DesignRequest) -> Iterator[AlgorithmSpec]:
     space = Space(request.facts, request.budget.denied)
-    # Optuna's own share, but of the trainings alone.
-    good = math.ceil(len(request.trials) / 10)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        # Generation zero is its start-up: Optuna's own ten random trials would be half of a small search.
-        sampler = optuna.samplers.TPESampler(
-            seed=request.seed, n_startup_trials=1, multivariate=True, group=True, gamma=lambda _: good
-        )
+    # Generation zero is its start-up: Optuna's own ten random trials would be half of a small search.
+    # With some forty choices and a few dozen trials, a joint model learns no faster than one for each choice.
+    sampler = optuna.samplers.TPESampler(seed=request.seed, n_startup_trials=1, multivariate=False)
     study = optuna.create_study(sampler=sampler)
     study.add_trials([_told(space, trial) for trial in request.trials])
     while True:

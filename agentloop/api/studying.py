@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TextIO
 
 import anyio
 
-from agentloop.agents.executor import worker_count
 from agentloop.agents.reuse import ReusingExecutor
 from agentloop.api import options as layering
 from agentloop.api.comparing import Entrant, tabulate
@@ -180,7 +179,7 @@ class _Running:
                 async with open_crew(hardware._replace(operations=cell.operations), Venue(self.backends)):
                     pass
             if not self.planned.file.alone:
-                lanes = RUNS_PER_WORKER * worker_count(hardware.operations, jobs * len(todo))
+                lanes = RUNS_PER_WORKER * self.backends.places(hardware.operations)
                 return await self._share(iter(todo), lanes, _reusing(hardware, reusable))
         return await self._lane(iter(todo), None)
 

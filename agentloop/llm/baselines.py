@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agentloop.errors import InputError
 from agentloop.events.calls import Prompt, Reply, Usage
 from agentloop.events.design import DesignRequest, Proposal, Request
-from agentloop.llm.space import Space, span, value_at
+from agentloop.llm.space import OPTIONAL, Space, span, value_at
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.catalogue import Parameter
 from agentloop.spec.cost import RefusedDesignError, plan
@@ -18,6 +18,8 @@ DRAWS = 2000
 """For one answer. Only the one that is answered costs a training."""
 DRAWS_PER_NETWORK = 150
 """Before random search draws another kind. Changing it at once would favour the kinds that fit easily."""
+TUNED = 0.2
+"""The chance of each named number. At even odds, nearly every random design would zoom somewhere."""
 LEAST_STEPS = 20
 """For each window of an iterative stage. A design that gets fewer is too large for its budget."""
 
@@ -73,6 +75,8 @@ class _Dice:
         self.held: dict[str, str] = {}
 
     def word(self, path: str, options: Sequence[str]) -> str:
+        if options == OPTIONAL:
+            return OPTIONAL[self._rng.random() < TUNED]
         return self.held.get(path) or self._rng.choice(options)
 
     def number(self, name: str, path: str, parameter: Parameter) -> float:

@@ -19,7 +19,7 @@ from agentloop.spec.requirements import required_by
 from agentloop.spec.wire import catalogue_for
 
 _STAGES = Parameter("stages", 1, 1, MOST_STAGES, "", integer=True)
-_OPTIONAL = ("default", "tuned")
+OPTIONAL = ("default", "tuned")
 
 
 class Chooser(Protocol):
@@ -110,7 +110,7 @@ class Space:
         return {
             name: choose.number(f"{path}.value", path, NAMED_NUMBERS[field])
             for name, path in paths.items()
-            if choose.word(path, _OPTIONAL) == "tuned"
+            if choose.word(path, OPTIONAL) == "tuned"
         }
 
 
@@ -123,7 +123,7 @@ class Retracing:
         self.positions: dict[str, tuple[float, Parameter]] = {}
 
     def word(self, path: str, options: Sequence[str]) -> str:
-        word = _OPTIONAL[path in self._fields] if options == _OPTIONAL else str(self._fields.get(path))
+        word = OPTIONAL[path in self._fields] if options == OPTIONAL else str(self._fields.get(path))
         if word not in options:
             return options[0]
         self.words[path] = word, options

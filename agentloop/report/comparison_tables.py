@@ -56,7 +56,7 @@ def _run(row: Row) -> list[str]:
         str(row.seed),
         _number(row.seconds, ".0f"),
         str(row.trainings),
-        f"{row.work:.0f}",
+        f"{row.work:.1f}",
         row.winner or "",
         _number(row.final),
         _number(row.errors.pooled) if row.errors and len(row.errors.outputs) > 1 else "",

@@ -74,8 +74,8 @@ class Product(NamedTuple):
 def product_kernel(height: int, vectors: int, itemsize: int, registers: Registers) -> Kernel:
     """For a panel of as many columns as fit `vectors` registers, in tiles of `height` rows.
 
-    It follows Goto and van de Geijn (2008) but copies the right factor alone. For the thin matrices of a
-    network that is two to four times as fast as a BLAS, which copies both and cannot add a bias.
+    It follows Goto and van de Geijn (2008) but copies the right factor alone, which suits the thin
+    matrices of a network. Unlike a library's product, it adds a bias, and a recording can call it directly.
     """
     code, size = Assembly(itemsize, registers.size), registers.size
     given = Product(*itertools.islice(code.arguments(), len(Product._fields)))

@@ -63,6 +63,9 @@ class _RecordedPasses(Passes):
         rows = max(_LEAST_ROWS, _CHUNK_BYTES // (last.inputs * inputs.element_size()))
         self._threads = max(1, min(torch.get_num_threads(), channels * points * body.size // _THREAD_WORK))
         chunks = self._threads * max(1, channels * points // (rows * self._threads))
+        if body.inputs > 4 * last.inputs:
+            # Chunks are copies, which would double the memory and gain nothing.
+            chunks = self._threads
         parts = inputs.tensor_split(min(points, chunks), 1)
         super().__init__(body, [part.contiguous() for part in parts], rule)
         self._sizes = [part.shape[1] for part in parts]

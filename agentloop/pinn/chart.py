@@ -39,14 +39,20 @@ class Axis:
     centre: float
 
     def _warped(self, x: Any) -> Any:
-        return x if self.zoom == 1 else np.arcsinh((self.zoom - 1) * (x - self.centre))
+        asinh: Any = torch.asinh if isinstance(x, Tensor) else np.arcsinh
+        return x if self.zoom == 1 else asinh((self.zoom - 1) * (x - self.centre))
 
     @property
     def _half(self) -> float:
         return float(self._warped(self.high) - self._warped(self.low)) / 2
 
+    def local(self, x: Any) -> Any:
+        """Of an array, or of a tensor, and then the ends may be tensors too."""
+        start = self._warped(self.low)
+        return (self._warped(x) - start) / ((self._warped(self.high) - start) / 2) - 1
+
     def to_local(self, x: Array) -> Array:
-        return np.asarray((self._warped(x) - self._warped(self.low)) / self._half - 1)
+        return np.asarray(self.local(x))
 
     def from_local(self, local: Array) -> Array:
         warped = self._warped(self.low) + (local + 1) * self._half

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from agentloop.pinn.activations import ACTIVATIONS, bell
 from agentloop.pinn.jets import Orders
+from agentloop.pinn.tracing import TRACING
 from agentloop.problem.facts import ProblemFacts
 from agentloop.problem.model import Array
 from agentloop.spec.algorithm import AlgorithmSpec
@@ -60,8 +61,19 @@ def fourier_modes(x: Tensor, degree: int, order: int) -> Tensor:
 
 def chebyshev_modes(x: Tensor, degree: int, order: int) -> Tensor:
     """That derivative of the Chebyshev polynomials, with shape (points, degree + 1)."""
+    if TRACING.get() and not order:
+        return _chebyshev_by_doubling(x, degree)
     values = np.polynomial.chebyshev.chebvander(x.cpu().numpy(), max(degree - order, 0))
     return torch.from_numpy(values @ _differentiation(degree, order) if order else values).to(x)
+
+
+def _chebyshev_by_doubling(x: Tensor, degree: int) -> Tensor:
+    """T(n + k) = 2 T(n) T(k) - T(n - k) takes few operations, whatever the degree."""
+    table = torch.stack([torch.ones_like(x), x], 1)
+    while (missing := degree + 1 - table.shape[1]) > 0:
+        new = 2 * table[:, -1:] * table[:, 1:] - table[:, :-1].flip(1)
+        table = torch.cat([table, new[:, :missing]], 1)
+    return table[:, : degree + 1]
 
 
 @lru_cache(maxsize=12)
@@ -79,9 +91,11 @@ def spectral(tensors: Tensors, points: Tensor, periodic: Sequence[bool]) -> Deri
     def factor(axis: int, order: int) -> Tensor:
         chosen = tensors["modes"][:, axis]
         # On a grid, few of the values differ.
-        values, index = torch.unique(points[:, axis], return_inverse=True)
+        x = points[:, axis]
+        values, index = (x, None) if TRACING.get() else torch.unique(x, return_inverse=True)
         table = (fourier_modes if periodic[axis] else chebyshev_modes)(values, int(chosen.max()), order)
-        return table.index_select(1, chosen).index_select(0, index)
+        table = table.index_select(1, chosen)
+        return table if index is None else table.index_select(0, index)
 
     return _product(factor)
 

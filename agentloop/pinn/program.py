@@ -9,6 +9,10 @@ import sympy
 import torch
 from torch import Tensor
 
+from agentloop.pinn.interpolation import interpolated
+from agentloop.pinn.tracing import TRACING
+from agentloop.problem.lookup import Lookup
+
 Values = Mapping[sympy.Symbol, Tensor]
 Operation = Callable[..., Tensor]
 
@@ -24,8 +28,10 @@ def _piecewise(*branches: Tensor) -> Tensor:
     return chosen
 
 
-def _through_numpy(function: Callable[..., object], *arguments: Tensor) -> Tensor:
-    values = function(*(argument.cpu().numpy() for argument in arguments))
+def _looked_up(node: Lookup, *arguments: Tensor) -> Tensor:
+    if TRACING.get():
+        return interpolated(node.table, node.orders, arguments)
+    values = node._imp_(*(argument.cpu().numpy() for argument in arguments))
     return torch.as_tensor(np.asarray(values)).to(arguments[0])
 
 
@@ -93,8 +99,7 @@ class Program:
             self._steps.append((slot, partial(_power, float(node.exp)), [self._slot(node.base)]))
         else:
             parts = [part for pair in node.args for part in pair] if node.is_Piecewise else node.args
-            tabulated = getattr(node, "_imp_", None)
-            operation = partial(_through_numpy, tabulated) if tabulated else _OPERATIONS[node.func]
+            operation = partial(_looked_up, node) if isinstance(node, Lookup) else _OPERATIONS[node.func]
             self._steps.append((slot, operation, [self._slot(part) for part in parts]))
         return slot
 

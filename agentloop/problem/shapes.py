@@ -181,7 +181,7 @@ class Level(Shape):
 
     def __init__(self, formula: Expr, frame: Frame) -> None:
         self.axes = [axis for axis in frame.space if formula.has(frame.symbols[axis])]
-        self.freedom, self.frame = len(self.axes), frame
+        self.formula, self.freedom, self.frame = formula, len(self.axes), frame
         gradient = [partial(formula, frame.symbols[axis]) * frame.sizes[axis] for axis in self.axes]
         self._evaluate = evaluator([formula, *gradient], frame.symbols)
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from agentloop.api.building import Task
     from agentloop.api.designers import register_designer
+    from agentloop.api.exporting import export
     from agentloop.api.replaying import replay
+    from agentloop.api.reporting import report
     from agentloop.api.runs import Run, open_run
     from agentloop.api.searching import fork, resume, resume_async, search, search_async, train
     from agentloop.errors import InputError
@@ -26,10 +28,12 @@ __all__ = [
     "Run",
     "Solution",
     "Task",
+    "export",
     "fork",
     "open_run",
     "register_designer",
     "replay",
+    "report",
     "resume",
     "resume_async",
     "search",
@@ -39,7 +43,9 @@ __all__ = [
 _MODULES = {
     "api.building": ("Task",),
     "api.designers": ("register_designer",),
+    "api.exporting": ("export",),
     "api.replaying": ("replay",),
+    "api.reporting": ("report",),
     "api.runs": ("Run", "open_run"),
     "api.searching": ("fork", "resume", "resume_async", "search", "search_async", "train"),
     "errors": ("InputError",),

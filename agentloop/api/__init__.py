@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentloop.api.comparing import compare
+    from agentloop.api.exporting import export
     from agentloop.api.predicting import predict
     from agentloop.api.reading import show, tail
     from agentloop.api.replaying import replay
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "check",
     "compare",
+    "export",
     "fork",
     "predict",
     "replay",
@@ -29,6 +31,7 @@ __all__ = [
 ]
 _MODULES = {
     "comparing": ("compare",),
+    "exporting": ("export",),
     "predicting": ("predict",),
     "reading": ("show", "tail"),
     "replaying": ("replay",),

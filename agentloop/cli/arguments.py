@@ -74,6 +74,14 @@ def _parser() -> ArgumentParser:
     report = command("report", "run", "write plots, lineage and prompts to one HTML file", json=False)
     report.add_argument("--out", type=Path, metavar="FILE.html", help="default: report.html in the run")
 
+    export = command("export", "run", "write the model for PyTorch and the fields for ParaView", json=False)
+    export.add_argument("--out", type=Path, metavar="FOLDER", help="default: export in the run")
+    export.add_argument("--grid", type=int, metavar="N", help="points along each side")
+    export.add_argument("--frames", type=int, metavar="N", help="times, beyond two coordinates (default 21)")
+    export.add_argument(
+        "--expr", action="append", dest="expressions", metavar="EXPR", help="adds a field, such as u_x"
+    )
+
     tail = command("tail", "run", "print the structured trace")
     tail.add_argument("--follow", "-f", action="store_true", help="go on until the run stops")
     tail.add_argument(

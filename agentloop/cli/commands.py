@@ -72,6 +72,7 @@ def _next_step(folder: Path, summary: Summary, arguments: dict[str, Any]) -> str
         uses = {
             f"report {run}": "plots, lineage and prompts, as one HTML file",
             f"predict {run} POINTS.csv": "the solution at your points",
+            f"export {run}": "for ParaView, or for PyTorch alone",
         }
         width = max(map(len, uses))
         return "\n  ".join(("Next:", *(f"agentloop {line:{width}}  # {use}" for line, use in uses.items())))
@@ -145,9 +146,12 @@ def _predict(**arguments: Any) -> int:
     return 0
 
 
-def _report(**arguments: Any) -> int:
-    print(plain(str(api.report(**arguments))))
-    return 0
+def _saving(name: str) -> Callable[..., int]:
+    def command(**arguments: Any) -> int:
+        print(plain(str(getattr(api, name)(**arguments))))
+        return 0
+
+    return command
 
 
 _COMMANDS: dict[str, Callable[..., int]] = {
@@ -156,7 +160,7 @@ _COMMANDS: dict[str, Callable[..., int]] = {
     "tail": _tail,
     "replay": _replay,
     "predict": _predict,
-    "report": _report,
+    **{name: _saving(name) for name in ("report", "export")},
     "study": studies.study,
     "compare": studies.compare,
     **{name: _writing(name) for name in ("search", "train", "resume", "fork")},

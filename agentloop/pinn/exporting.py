@@ -20,6 +20,7 @@ from agentloop.pinn.products import AxisInputs
 from agentloop.pinn.program import Program
 from agentloop.pinn.solution import Solution, one_thread
 from agentloop.pinn.tracing import recorded
+from agentloop.problem.frame import Probes
 from agentloop.problem.model import Jet
 from agentloop.spec.modes import modes_by_axis
 
@@ -82,7 +83,10 @@ class _Pieces(nn.Module):
 
     def __init__(self, model: Model, materials: Sequence[int]) -> None:
         super().__init__()
-        pieces, columns = list(itertools.product(range(model.spec.windows), materials)), model.network_columns()
+        pieces, columns = (
+            list(itertools.product(range(model.spec.windows), materials)),
+            model.network_columns(),
+        )
         members = torch.full((model.spec.windows, len(model.networks)), len(pieces))
         members[:, materials] = torch.arange(len(pieces)).view(-1, len(materials))
         boxes = [[(axis.low, axis.high) for axis in model.chart(*piece)] for piece in pieces]
@@ -157,11 +161,15 @@ class _Exported(nn.Module):
 
 def exported(solution: Solution) -> bytes:
     """A file for `torch.export.load`. It maps shape (points, coordinates) to (points, outputs)."""
-    example = torch.tensor(np.linspace(*np.transpose(list(solution.bounds.values())), 5))
+    frame = solution.task.statement.frame
+    points = frame.user(solution.model.problem.interior.sample(50, Probes()).coordinates)
+    example, expected = torch.tensor(points), solution.evaluate(points)[0]
     with one_thread():
-        program = torch.export.export(
-            _Exported(solution), (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
-        )
+        any_count = ({0: torch.export.Dim.DYNAMIC},)
+        program = torch.export.export(_Exported(solution), (example,), dynamic_shapes=any_count)
+        found = program.module()(example).numpy()
+    # Loose, since large weights amplify rounding. It is there for a component that the trace got wrong.
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
     for node in program.graph.nodes:
         # These hold paths of this machine.
         node.meta.pop("stack_trace", None)

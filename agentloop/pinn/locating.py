@@ -20,7 +20,7 @@ def material_of(problem: Problem, region: Region, points: Tensor) -> Tensor:
         return torch.zeros_like(points[:, 0], dtype=torch.long)
     moved = _nudged(region, points)
     sides = torch.stack([1 - 2 * _contains(divider, moved).double() for divider in region.dividers], 1)
-    return (sides @ torch.tensor(region._signatures.T)).argmax(1)
+    return (sides @ torch.tensor(region._signatures.T.copy())).argmax(1)
 
 
 def _nudged(region: Region, points: Tensor) -> Tensor:
@@ -42,7 +42,9 @@ def _contains(solid: Shape | Combination | None, points: Tensor) -> Tensor:
         case Combination():
             inside, *others = (_contains(operand, points) for operand in solid.operands)
             for operator, other in zip(solid.operators, others, strict=True):
-                inside = inside | other if operator == "+" else inside & (other if operator == "&" else ~other)
+                inside = (
+                    inside | other if operator == "+" else inside & (other if operator == "&" else ~other)
+                )
             return inside
         case Plane():
             return solid.direction * (points[..., solid.axis] - solid.position) < 0

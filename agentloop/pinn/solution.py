@@ -88,6 +88,10 @@ class Solution:
             located, inside = problem.locate((points - self._offsets) / self._sizes)
             return np.stack(evaluate(self.model, wanted, located), axis=1), inside
 
+    def contains(self, points: Array) -> NDArray[np.bool_]:
+        with self._evaluating():
+            return self.model.problem.locate((points - self._offsets) / self._sizes)[1]
+
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         # A point so far away that it overflows is outside, like any other.

@@ -1,8 +1,7 @@
 """An exported program against the runtime, for every kind of component and of geometry."""
 
 import io
-import subprocess
-import sys
+import os
 
 import numpy as np
 import pytest
@@ -47,7 +46,7 @@ TABLES = """
     conditions = { "x = 0" = "u = g", "x = 1" = "u_x = g_t + h", "t = 0" = "u = 0" }
 """
 FILES = {"g.csv": "t,g\n0,0\n0.3,1\n1,1.5\n1.6,4\n", "h.csv": "x,t,h\n0,0,-1\n0,2,2\n2,0,-3\n2,2,7\n"}
-SMALL = {"depth": 2, "width": 4}
+SMALL = {"depth": 2, "width": 3}
 SPECTRAL = {"features": component("spectral", degree=7)}
 EXACT = {"constraints": {"initial": "exact", "boundary": "exact"}}
 
@@ -59,22 +58,27 @@ def windows(count):
 def of_kind(slot, kind):
     """With as much beside it as the kind needs."""
     declared = CATALOGUE[slot][kind]
-    sizes = {name: n for name, n in (SMALL | {"count": 100, "adaptive": 1}).items() if declared.parameter(name)}
+    sizes = {
+        name: n for name, n in (SMALL | {"count": 100, "adaptive": 1}).items() if declared.parameter(name)
+    }
     if slot == "enrichment":
         return PLATE, {slot: component(kind, **dict.fromkeys(sizes, 2))}
-    return "ring", {**SPECTRAL, **windows(3), slot: component(kind, **sizes)}
+    return "ring", {**SPECTRAL, **windows(2), slot: component(kind, **sizes)}
 
 
 SLOTS = ("features", "enrichment", "network", "activation", "output_transform")
-CASES = {f"{slot}.{kind}": of_kind(slot, kind) for slot in SLOTS for kind in CATALOGUE[slot]} | {
-    "plain": ("system", {}),
+PIECEWISE = {
+    "materials": (MIXED, SPECTRAL),
+    "many windows": ("ring", {"network": "tensor", **SPECTRAL, **windows(2000)}),
+    "tables": (TABLES, EXACT),
+}
+CASES = {
+    **{f"{slot}.{kind}": of_kind(slot, kind) for slot in SLOTS for kind in CATALOGUE[slot]},
+    **PIECEWISE,
     "exact": ("robin", EXACT | {"precision": "float32"}),
     "zoom": ("wave", {"zoom": {"x": 30, "t": 5}, "zoom_at": {"t": -1}, **windows(4), **EXACT}),
-    "many windows": ("ring", {"network": "tensor", **SPECTRAL, **windows(2000)}),
     "subdomains": ("robin", {"subdomains": {"x": 3, "y": 2}, "network": "linear", **SPECTRAL}),
-    "materials": (MIXED, SPECTRAL),
     "materials with their own features": ("layers", {"features": component("sine", count=5)}),
-    "tables": (TABLES, EXACT),
     "unknown function": ("rate", {"physical_parameters": component("trainable", rate=3)}),
 }
 
@@ -116,7 +120,7 @@ def test_what_is_traced_gives_the_values_and_the_derivatives_of_the_runtime(case
         assert_agrees(values.detach()[:200, :1], expected[:200], solution)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES if os.environ.get("EXPORT_EVERYTHING") else PIECEWISE)
 def test_the_saved_program_takes_any_number_of_points(case):
     solution = solution_of(case)
     program = torch.export.load(io.BytesIO(exported(solution))).module()

@@ -66,7 +66,7 @@ def _resource(device: str) -> str:
 
 
 def _capacity(device: str) -> int:
-    return int(ray.cluster_resources().get(_resource(device), 0))  # type: ignore[no-untyped-call]
+    return int(ray.cluster_resources().get(_resource(device), 0))
 
 
 def places(operations: Operations) -> int:
@@ -110,8 +110,8 @@ class RayWorker:
     def __init__(self, operations: Operations, runtime: str = RUNTIME, patience: float = PATIENCE) -> None:
         self._patience = patience
         # The executor tries a lost job again, and logs that. Processes stay warm, with a GPU too.
-        needs = {"num_cpus": operations.threads, "num_gpus": int(operations.device != "cpu")}
-        task: Any = ray.remote(max_retries=0, max_calls=0, **needs)(_task)
+        gpus = int(operations.device != "cpu")
+        task: Any = ray.remote(max_retries=0, max_calls=0, num_cpus=operations.threads, num_gpus=gpus)(_task)
         self._submit = partial(task.remote, _code_hash(), runtime, operations.device, operations.threads)
 
     async def start(self) -> None:

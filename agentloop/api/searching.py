@@ -11,14 +11,15 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO, Unpack
 
 import anyio.to_thread
 
 from agentloop.agents.journal import Journal
 from agentloop.api import options as layering
 from agentloop.api.designers import Design
-from agentloop.api.hosting import Hardware, Venue, blocking, first_failure, host, most_jobs, open_crew
+from agentloop.api.hosting import Venue, blocking, first_failure, host, most_jobs, open_crew
+from agentloop.api.keywords import Options
 from agentloop.api.options import Layer
 from agentloop.api.reading import show
 from agentloop.api.runs import Run
@@ -54,7 +55,7 @@ async def search_async(
     *,
     out: str | Path | None = None,
     settings_file: str | Path | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Run:
     """Check the task, and evolve designs for it. Without `out`, the run gets a new folder under `traces/`."""
     venue, layers = _read(settings_file, options)
@@ -67,7 +68,7 @@ async def train_async(
     *,
     threads: int = 1,
     out: str | Path | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Run:
     """Train one design and estimate its error: a search of one generation, with its one design given."""
     alone = {"generations": 1, "trainings": 1, "tolerance": None, "early_stop": False, "polish": False}
@@ -86,7 +87,7 @@ async def fork_async(
     *,
     out: str | Path | None = None,
     settings_file: str | Path | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Run:
     """Copy a run up to the end of generation `at`, and go on from there with other settings."""
     (venue, layers), parent = _read(settings_file, options), RunFolder(Path(run))
@@ -109,36 +110,15 @@ async def fork_async(
     return await _begin(lambda: opening, settings, operations, out, venue)
 
 
-async def resume_async(run: str | Path, *, settings_file: str | Path | None = None, **options: Any) -> Run:
+async def resume_async(
+    run: str | Path, *, settings_file: str | Path | None = None, **options: Unpack[Options]
+) -> Run:
     """Go on from the log.
 
     Of the settings that shape the result, only `generations` may change, and none is read from the file.
     """
     venue, layers = _read(settings_file, options)
     return await _resume(RunFolder(Path(run)), layers, venue)
-
-
-async def search_or_resume(
-    hardware: Hardware,
-    task: "Task | str | Path",
-    out: Path,
-    *,
-    settings_file: str | Path | None = None,
-    **options: Any,
-) -> Run:
-    """Bring one search to its end on hardware that other runs may be using, whatever `out` holds of it."""
-    from agentloop.api.building import source_of
-
-    (venue, layers), folder = _read(settings_file, options | {"hardware": hardware}), RunFolder(Path(out))
-    if not await _has_begun(folder):
-        return await _begin_task(task, layers, Operations(), out, venue)
-    start = Fold(next(read_entries(folder))).state.start
-    source = source_of(task)
-    settings = layering.search_settings(SearchSettings(), layers, has_reference=start.has_reference)
-    if (source.text, source.files, settings) != (start.source.text, start.source.files, start.settings):
-        raise InputError(f"{out} holds a run of another task, or with other settings. Choose another --out.")
-    # An empty last layer changes no setting of the search, so a run that stopped early is not extended.
-    return await _resume(folder, [*layers, {}], venue)
 
 
 search, train = blocking(search_async), blocking(train_async)
@@ -149,14 +129,6 @@ def _read(settings_file: str | Path | None, options: Layer) -> tuple[Venue, list
     venue = Venue(**{name: value for name, value in options.items() if name in Venue._fields})
     flags = {name: value for name, value in options.items() if name not in Venue._fields}
     return venue, layering.read_layers(Path(settings_file) if settings_file else None, flags)
-
-
-async def _has_begun(folder: RunFolder) -> bool:
-    if not folder.log.exists():
-        return False
-    # A reader would refuse a log whose writer was killed before it had made the table.
-    async with open_writer(folder) as log:
-        return log.last is not None
 
 
 async def _resume(folder: RunFolder, layers: Sequence[Layer], venue: Venue) -> Run:

@@ -112,14 +112,14 @@ class _Pieces(nn.Module):
         starts = torch.cat([blocks.new_zeros(1), blocks.cumsum(0)])
         # Spare blocks: one takes the strangers, and with two the trace needs no case for a single block.
         used = starts[-1].item()
-        torch._check(used >= 0)
+        torch._check(used >= 0)  # type: ignore[no-untyped-call]
         owner = (torch.searchsorted(starts, torch.arange(used + 2), right=True) - 1).clamp(max=count - 1)
         places = starts[member] + rank // BLOCK * own[:, 0], rank % BLOCK
         # Empty places hold the middle of their box, where nothing overflows.
         middles = self.boxes.mean(1)
         dealt = middles[owner][:, None].repeat(1, BLOCK, 1).index_put(places, points.where(own, middles[-1]))
         if count == 1:
-            values = self.alone(dealt.flatten(0, 1)).unflatten(0, (used + 2, BLOCK))
+            values = torch.unflatten(self.alone(dealt.flatten(0, 1)), 0, (dealt.shape[0], BLOCK))
         else:
             values = self.network(dealt, self.boxes[owner], self.weights[owner])
         return torch.where(own, values[places], 0)

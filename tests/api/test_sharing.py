@@ -5,12 +5,11 @@ import pytest
 
 from agentloop import api
 from agentloop.api.hosting import open_hardware
-from agentloop.api.searching import search_or_resume
-from agentloop.errors import InputError
+from agentloop.api.searching import resume_async, search_async
 from agentloop.events.settings import Operations
 from agentloop.events.types import JobFinished, RunOpened
 from tests.cli.test_commands import ROD
-from tests.stand_ins import Stage, entries_of, events_of
+from tests.stand_ins import Stage, events_of
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ async def test_runs_that_share_an_executor_keep_to_its_workers_and_to_their_own_
     async def one(seed):
         options = {"seed": seed, "generations": 2, "max_tokens": 10**6 + seed, "backends": stage.backends}
         digests[seed] = (
-            await search_or_resume(hardware, rod, tmp_path / str(seed), **options)
+            await search_async(rod, out=tmp_path / str(seed), hardware=hardware, **options)
         ).summary.digest
 
     async with (
@@ -44,24 +43,20 @@ async def test_runs_that_share_an_executor_keep_to_its_workers_and_to_their_own_
         assert (opened.operations.workers, opened.operations.max_tokens) == (3, 10**6 + seed)
 
 
-async def test_a_cancelled_run_is_suspended_then_resumed_and_then_left_alone(rod, run, tmp_path):
-    stage = Stage(job_delay=lambda: 0.02)
-    options = {"generations": 8, "tolerance": 1e-1, "backends": stage.backends}
-
+async def test_a_cancelled_run_is_suspended_and_resumes_to_the_same_digest(rod, run, tmp_path):
     def cancel_at_a_result(event):
         if isinstance(event, JobFinished):
             anyio.from_thread.run_sync(scope.cancel)
 
-    async with open_hardware(Operations(workers=1), 1, stage.backends) as hardware:
-        with anyio.CancelScope() as scope:
-            await search_or_resume(hardware, rod, run, on_event=cancel_at_a_result, **options)
-        assert (api.show(run).status, api.show(run).reason) == ("suspended", "Interrupted.")
-        stage.job_delay = lambda: 0
-        summary = (await search_or_resume(hardware, rod, run, **options)).summary
-        assert summary.digest == api.search(rod, out=tmp_path / "calm", **options).summary.digest
-        assert summary.stopped != "generations"
-        before = entries_of(run)
-        await search_or_resume(hardware, rod, run, **options)
-        assert entries_of(run) == before
-        with pytest.raises(InputError, match="other settings"):
-            await search_or_resume(hardware, rod, run, seed=1, **options)
+    slow, quick = Stage(job_delay=lambda: 0.1).backends, Stage().backends
+    with anyio.CancelScope() as scope:
+        await search_async(rod, out=run, generations=3, on_event=cancel_at_a_result, backends=slow)
+    assert (api.show(run).status, api.show(run).reason) == ("suspended", "Interrupted.")
+    calm = api.search(rod, out=tmp_path / "calm", generations=3, backends=quick)
+    assert (await resume_async(run, backends=quick)).summary.digest == calm.summary.digest
+
+
+def test_a_listener_that_raises_suspends_the_run(rod, run):
+    with pytest.raises(ZeroDivisionError):
+        api.search(rod, out=run, on_event=lambda _: 1 / 0, backends=Stage(job_delay=lambda: 60).backends)
+    assert api.show(run).status == "suspended"

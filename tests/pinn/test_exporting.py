@@ -63,7 +63,11 @@ def of_kind(slot, kind):
     }
     if slot == "enrichment":
         return PLATE, {slot: component(kind, **dict.fromkeys(sizes, 2))}
-    return "ring", {**SPECTRAL, **windows(2), slot: component(kind, **sizes)}
+    return "ring", {
+        **SPECTRAL,
+        **(windows(2) if slot in ("features", "network") else {}),
+        slot: component(kind, **sizes),
+    }
 
 
 SLOTS = ("features", "enrichment", "network", "activation", "output_transform")

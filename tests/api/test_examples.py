@@ -1,0 +1,29 @@
+"""The examples in the manual, as a script without a `__main__` guard."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+import agentloop
+from agentloop.api.hosting import Venue
+from agentloop.api.keywords import Options
+from agentloop.api.options import _OPERATION_OPTIONS, DESIGNER_OPTIONS, SEARCH_OPTIONS
+from tests.test_docs import ROOT
+
+
+def examples(page):
+    return re.findall("```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_examples_run(tmp_path):
+    script = [*examples("api.md"), 'agentloop.export("heat")\n', *examples("export.md")]
+    (tmp_path / "script.py").write_text("".join(script))
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+    assert agentloop.open_run(tmp_path / "mine").summary.unknowns["k"] == pytest.approx(0.1, rel=1e-2)
+
+
+def test_the_typed_keywords_are_those_that_a_search_takes():
+    taken = {*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, *Venue._fields, "agents"}
+    assert Options.__optional_keys__ == taken

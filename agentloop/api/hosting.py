@@ -171,7 +171,8 @@ def _environment() -> dict[str, str]:
 async def host(folder: RunFolder, journal: Journal, crew: Crew, venue: Venue, heard: int = 0) -> str | None:
     """Return the cause if the run is suspended. A listener gets the events beyond the position `heard`."""
     operations, executor = crew.hardware
-    kit = load_kit(journal.state.start.facts, policy.training_budget(journal.state.settings).denied)
+    budget = policy.training_budget(journal.state.settings)
+    kit = load_kit(journal.state.start.facts, budget.denied, budget.activations)
     opening = RunOpened(
         policy=policy.policy_version(),
         operations=operations,

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     early_stop: bool
     polish: bool
     start: Design | str | Path | Sequence[Design | str | Path]
+    activations: str | Sequence[str]
     allow: str | Sequence[str]
     deny: str | Sequence[str]
 

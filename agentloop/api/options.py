@@ -16,6 +16,7 @@ from agentloop.evolution.restrictions import denied_components
 from agentloop.llm.settings import SAMPLERS, DesignerSettings, is_loopback
 from agentloop.record import Record
 from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
+from agentloop.spec.catalogue import OWN_ACTIVATION
 from agentloop.spec.explaining import explain
 from agentloop.spec.identity import fingerprint
 
@@ -117,9 +118,11 @@ def search_settings(base: SearchSettings, layers: Sequence[Layer], *, has_refere
     for layer in (*(PRESETS[name] for name in presets), *layers):
         fields |= {"steps": None} if "effort" in layer else {}
         fields |= _only(SEARCH_OPTIONS[1:], layer)
+    if (given := (fields["activations"], fields["start"])) != (base.activations, base.start):
+        fields["activations"] = _activations(*given, base.activations)
     if "allow" in fields or "deny" in fields:
         allow, deny = (list(map(str, _listed(fields.pop(name, ())))) for name in ("allow", "deny"))
-        fields["denied"] = denied_components(allow, deny)
+        fields["denied"] = denied_components(allow, deny, fields["activations"])
     settings = validated(SearchSettings, fields)
     if len(settings.start) > settings.trainings and settings.start != base.start:
         raise InputError(
@@ -134,6 +137,23 @@ def search_settings(base: SearchSettings, layers: Sequence[Layer], *, has_refere
             "Use --objective physics, which needs none."
         )
     return settings
+
+
+def _activations(given: object, start: Sequence[AlgorithmSpec], earlier: Sequence[str]) -> tuple[str, ...]:
+    """Those of a run stay when it is forked, and a given design brings its own."""
+    brought = [design.activation.kind for design in start if "=" in design.activation.kind]
+    kinds = tuple(dict.fromkeys((*earlier, *(str(kind).lower() for kind in _listed(given)), *brought)))
+    for kind in kinds:
+        if not OWN_ACTIVATION.fullmatch(kind):
+            raise InputError(
+                f"{kind!r} is not an activation. Write a short name and a formula of at most 150 plain "
+                'characters, as in "mish = z*tanh(log(1 + exp(z)))".'
+            )
+        # Only now, because this loads sympy.
+        from agentloop.problem.activation import read_activation
+
+        read_activation(kind)
+    return kinds
 
 
 def operations(base: Operations, layers: Sequence[Layer]) -> Operations:

@@ -26,7 +26,7 @@ def winner(run: Path) -> AlgorithmSpec:
 def check_against(settings: SearchSettings, facts: ProblemFacts) -> None:
     """A given design is never cut down or renamed to fit."""
     offered = catalogue_for(facts)
-    for slot, kinds in catalogue_for(facts, settings.denied).items():
+    for slot, kinds in catalogue_for(facts, settings.denied, settings.activations).items():
         if not kinds:
             others = f" It can use: {', '.join(offered[slot])}." if slot in offered else ""
             raise InputError(f"No {slot} that --allow and --deny leave applies to this problem.{others}")

@@ -37,6 +37,8 @@ def add_method(parser: ArgumentParser) -> None:
         metavar="SPEC.json|RUN",
         help="a design, or a run's winner, for generation zero; may be repeated",
     )
+    own = 'offers your own, such as "mish = z*tanh(log(1 + exp(z)))"'
+    add("--activation", action="append", dest="activations", metavar="NAME=FORMULA", help=own)
     kinds = "such as sin,network.mlp or trained-networks"
     add("--allow", action="append", metavar="KINDS", help=f"only these kinds of their slots, {kinds}")
     add("--deny", action="append", metavar="KINDS", help="no design may use these kinds")

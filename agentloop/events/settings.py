@@ -49,6 +49,8 @@ class SearchSettings(Record):
     """Designs that generation zero trains first. If they fill it, no designer is asked."""
     denied: tuple[str, ...] = ()
     """The components that no design may use, each as `slot.kind`."""
+    activations: tuple[str, ...] = ()
+    """The user's own, each as `name = formula`."""
     baseline: Baseline | None = None
     """In place of evolution: proposals alone, each trained as it comes."""
     memory: bool = True

@@ -77,13 +77,22 @@ def reflects(settings: SearchSettings) -> bool:
 
 def training_budget(settings: SearchSettings) -> budget.Budget:
     if settings.steps:
-        return budget.Budget(work=budget.STEPS_WORK_CEILING, steps=settings.steps, denied=settings.denied)
-    return budget.Budget(work=budget.TRAINING_WORK * settings.effort, denied=settings.denied)
+        return budget.Budget(
+            work=budget.STEPS_WORK_CEILING,
+            steps=settings.steps,
+            denied=settings.denied,
+            activations=settings.activations,
+        )
+    return budget.Budget(
+        work=budget.TRAINING_WORK * settings.effort, denied=settings.denied, activations=settings.activations
+    )
 
 
 def polish_budgets(settings: SearchSettings) -> tuple[budget.Budget, ...]:
     """One for each variant."""
     if settings.steps or not settings.polish:
         return ()
-    each = budget.Budget(work=budget.POLISH_WORK * settings.effort, denied=settings.denied)
+    each = budget.Budget(
+        work=budget.POLISH_WORK * settings.effort, denied=settings.denied, activations=settings.activations
+    )
     return (each,) * budget.POLISH_VARIANTS

@@ -84,7 +84,7 @@ class _Dice:
 
 
 def random_draws(request: DesignRequest) -> Iterator[AlgorithmSpec]:
-    space, dice = Space(request.facts, request.budget.denied), _Dice(request.seed)
+    space, dice = Space(request.facts, request.budget.denied, request.budget.activations), _Dice(request.seed)
     while True:
         dice.held = {}
         yield (first := space.draw(dice))

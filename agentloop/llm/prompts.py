@@ -47,8 +47,8 @@ def _read(name: str) -> str:
     return (files("agentloop_prompts") / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def load_kit(facts: ProblemFacts, denied: Sequence[str] = ()) -> PromptKit:
-    catalogue = catalogue_for(facts, denied)
+def load_kit(facts: ProblemFacts, denied: Sequence[str] = (), activations: Sequence[str] = ()) -> PromptKit:
+    catalogue = catalogue_for(facts, denied, activations)
     system = Template(_read("system")).substitute(
         share=f"[{number(SHARE.low)},{number(SHARE.high)}]",
         named_numbers="\n".join(

@@ -27,7 +27,9 @@ class InvalidReplyError(Exception):
 
 def reply_schema(request: Request) -> Schema:
     expected = Proposal if isinstance(request, DesignRequest) else Reflection
-    return wire_schema(expected, catalogue_for(request.facts, request.budget.denied))
+    return wire_schema(
+        expected, catalogue_for(request.facts, request.budget.denied, request.budget.activations)
+    )
 
 
 def parse(request: Request, reply: Reply) -> Proposal | Reflection:

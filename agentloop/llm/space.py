@@ -64,8 +64,8 @@ def position_of(parameter: Parameter, value: float) -> float:
 
 
 class Space:
-    def __init__(self, facts: ProblemFacts, denied: Sequence[str]) -> None:
-        self._catalogue = catalogue_for(facts, denied)
+    def __init__(self, facts: ProblemFacts, denied: Sequence[str], activations: Sequence[str] = ()) -> None:
+        self._catalogue = catalogue_for(facts, denied, activations)
         self._coordinates = [coordinate.name for coordinate in facts.coordinates]
         self._categories = list(dict.fromkeys(term.category for term in facts.terms))
 

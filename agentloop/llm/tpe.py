@@ -38,7 +38,7 @@ def _told(space: Space, trial: Trial) -> optuna.trial.FrozenTrial:
 
 
 def tpe_draws(request: DesignRequest) -> Iterator[AlgorithmSpec]:
-    space = Space(request.facts, request.budget.denied)
+    space = Space(request.facts, request.budget.denied, request.budget.activations)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Generation zero is its start-up: Optuna's own ten random trials would be half of a small search.
     # With some forty choices and a few dozen trials, a joint model learns no faster than one for each choice.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.program import Program
+from agentloop.problem.activation import read_activation
 
 Z = sympy.Symbol("z", real=True)
 
@@ -54,6 +55,13 @@ def add_activation(name: str, expression: sympy.Expr) -> None:
     except KeyError as error:
         raise ValueError(f"an activation cannot use {error.args[0].__name__}") from None
     ACTIVATIONS[name] = function
+
+
+def activation_of(kind: str) -> Activation:
+    """The kind of a user's own holds its formula."""
+    if kind not in ACTIVATIONS:
+        add_activation(kind, read_activation(kind))
+    return ACTIVATIONS[kind]
 
 
 def bell(z: Tensor, order: int) -> list[Tensor]:

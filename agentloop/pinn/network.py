@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from agentloop.pinn.activations import ACTIVATIONS, Activation, Z
+from agentloop.pinn.activations import Activation, Z, activation_of
 from agentloop.pinn.body import Tape
 from agentloop.pinn.engine import EAGER, Engine
 from agentloop.pinn.jets import ChainRule, Operation
@@ -83,7 +83,7 @@ class Network:
 
     def _hidden(self, source: int) -> int:
         """With an adaptive slope, that of Jagtap, Kawaguchi and Karniadakis (2020), one for the layer."""
-        function = ACTIVATIONS[self._spec.activation.kind]
+        function = activation_of(self._spec.activation.kind)
         z = self._layer(source, self._spec.network.whole("width"))
         if pace := self._spec.activation.values.get("adaptive", 0):
             z = self._pointwise(lambda rule: rule.scaling(pace), z, trained=1)

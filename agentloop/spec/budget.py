@@ -20,3 +20,5 @@ class Budget(Record):
     """Exactly this many optimizer evaluations."""
     denied: tuple[str, ...] = ()
     """The components that no design may use, each as `slot.kind`."""
+    activations: tuple[str, ...] = ()
+    """The user's own, each as `name = formula`."""

@@ -4,6 +4,8 @@ The wire schema, the catalogue in the prompts, the builtin designer's moves and 
 come from here. A default never changes: fingerprints leave defaults out.
 """
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -33,6 +35,20 @@ def _count(name: str, default: int, low: int, high: int, description: str) -> Pa
 
 def _slot(*declarations: Declaration) -> dict[str, Declaration]:
     return {declaration.kind: declaration for declaration in declarations}
+
+
+OWN_ACTIVATION = re.compile(r"[a-z]\w{0,19} ?=[ -~]{1,150}", re.ASCII)
+"""The kind of a user's activation is `name = formula`, so a design that uses it needs nothing beside it."""
+
+
+class _Activations(dict[str, Declaration]):
+    """It lists the catalogue's own kinds, and can also declare a user's."""
+
+    def __missing__(self, kind: str) -> Declaration:
+        return Declaration(kind, "the user's own; try it")
+
+    def __contains__(self, kind: object) -> bool:
+        return super().__contains__(kind) or bool(OWN_ACTIVATION.fullmatch(str(kind)))
 
 
 _LAYERS = (_count("depth", 4, 1, 16, "hidden layers"), _count("width", 64, 2, 1024, "units a layer"))
@@ -107,11 +123,13 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
         Declaration("tensor", "all spectral products, even 1e5; needs a box, graded points, newton_krylov"),
     ),
-    "activation": _slot(
-        Declaration("tanh", "suits fronts", _SLOPE),
-        Declaration("sin", "suits waves", _SLOPE),
-        Declaration("swish", "x*sigmoid(x)", _SLOPE),
-        Declaration("gelu", "x*Phi(x)", _SLOPE),
+    "activation": _Activations(
+        _slot(
+            Declaration("tanh", "suits fronts", _SLOPE),
+            Declaration("sin", "suits waves", _SLOPE),
+            Declaration("swish", "x*sigmoid(x)", _SLOPE),
+            Declaration("gelu", "x*Phi(x)", _SLOPE),
+        )
     ),
     "initialization": _slot(
         Declaration("xavier", "variance 2/(in+out)", _GAINS),
@@ -226,6 +244,12 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
     ),
 }
+
+
+def catalogue_with(activations: Iterable[str]) -> dict[str, dict[str, Declaration]]:
+    listed = CATALOGUE["activation"]
+    return CATALOGUE | {"activation": {kind: listed[kind] for kind in (*listed, *activations)}}
+
 
 NAMED_NUMBERS = {
     parameter.name: parameter

@@ -271,6 +271,8 @@ def plan(spec: AlgorithmSpec, facts: ProblemFacts, budget: Budget) -> Plan:
     """Share the budget among the stages, or raise `RefusedDesignError`."""
     for objection in objections(spec, facts, budget.denied):
         raise RefusedDesignError(objection)
+    if "=" in spec.activation.kind and spec.activation.kind not in budget.activations:
+        raise RefusedDesignError(f"the activation {spec.activation.kind} is not offered in this run")
     sizes = size(spec, facts)
     step_work, held = zip(*(_step(stage, spec, facts, sizes) for stage in spec.stages), strict=True)
     columns = sizes.parameters if sizes.parameters <= LINEARIZED_PARAMETERS else sizes.last_layer

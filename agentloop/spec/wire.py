@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import Component, Metadata
 from agentloop.spec.applicability import has_plain_boxes
-from agentloop.spec.catalogue import CATALOGUE, Declaration
+from agentloop.spec.catalogue import Declaration, catalogue_with
 from agentloop.spec.modes import GRID_DIMENSIONS
 
 Schema = dict[str, Any]
@@ -37,7 +37,9 @@ _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
 _SCALARS = {str: "string", float: "number", int: "integer", bool: "boolean"}
 
 
-def catalogue_for(facts: ProblemFacts, denied: Collection[str] = ()) -> Catalogue:
+def catalogue_for(
+    facts: ProblemFacts, denied: Collection[str] = (), activations: Collection[str] = ()
+) -> Catalogue:
     """The part of the catalogue that applies to a problem, without the slots that leave nothing to choose."""
 
     def applies(slot: str, name: str) -> bool:
@@ -45,7 +47,7 @@ def catalogue_for(facts: ProblemFacts, denied: Collection[str] = ()) -> Catalogu
         return condition is None or condition(facts)
 
     offered = {}
-    for slot, declarations in CATALOGUE.items():
+    for slot, declarations in catalogue_with(activations).items():
         kinds = {
             kind: replace(declared, parameters=tuple(p for p in declared.parameters if applies(slot, p.name)))
             for kind, declared in declarations.items()

@@ -333,7 +333,10 @@ class Moves:
 
     def _blind(self) -> Iterator[Idea]:
         """Steps that know nothing but the declarations, so that every component can be reached."""
-        fields, offered = self._spec.effective, catalogue_for(self._facts, self._budget.denied)
+        fields, offered = (
+            self._spec.effective,
+            catalogue_for(self._facts, self._budget.denied, self._budget.activations),
+        )
         paths = [
             p for p in fields if self._facts.unknown_functions or not p.startswith("physical_parameters")
         ]

@@ -45,23 +45,10 @@ ACTIVATIONS = {
 }
 
 
-def add_activation(name: str, expression: sympy.Expr) -> None:
-    """Raises ValueError unless `expression` has one symbol, and only functions that the runtime knows."""
-    if len(expression.free_symbols) != 1:
-        raise ValueError(f"an activation has exactly one variable, and {expression} does not")
-    function = Activation(expression.xreplace(dict.fromkeys(expression.free_symbols, Z)))
-    try:
-        _slopes(function, 2)
-    except KeyError as error:
-        raise ValueError(f"an activation cannot use {error.args[0].__name__}") from None
-    ACTIVATIONS[name] = function
-
-
+@cache
 def activation_of(kind: str) -> Activation:
     """The kind of a user's own holds its formula."""
-    if kind not in ACTIVATIONS:
-        add_activation(kind, read_activation(kind))
-    return ACTIVATIONS[kind]
+    return ACTIVATIONS.get(kind) or Activation(read_activation(kind))
 
 
 def bell(z: Tensor, order: int) -> list[Tensor]:

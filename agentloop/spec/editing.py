@@ -7,7 +7,7 @@ from typing import Any
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
-from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS, SHARE, Parameter
+from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS, SHARE, Parameter, catalogue_with
 from agentloop.spec.cost import RefusedDesignError, plan
 from agentloop.spec.modes import GRID_DIMENSIONS, degrees, feature_count
 
@@ -64,12 +64,14 @@ def swapped(spec: AlgorithmSpec, path: str, kind: str) -> AlgorithmSpec:
     return edited(spec, {path: component(slot, kind, **{n: float(fields[f"{path}.{n}"]) for n in names})})
 
 
-def permitted(spec: AlgorithmSpec, denied: Collection[str]) -> AlgorithmSpec:
+def permitted(
+    spec: AlgorithmSpec, denied: Collection[str], activations: Collection[str] = ()
+) -> AlgorithmSpec:
     """With the nearest allowed kind, in the catalogue's order, in place of each that is denied."""
     for path, kind in spec.effective.items() if denied else ():
         slot = path.rpartition(".")[2]
         if f"{slot}.{kind}" in denied and path in spec.effective:
-            kinds = list(CATALOGUE[slot])
+            kinds = list(catalogue_with(activations)[slot])
             at = kinds.index(str(kind))
             allowed = (other for other in (*kinds[at::-1], *kinds[at:]) if f"{slot}.{other}" not in denied)
             spec = swapped(spec, path, next(allowed, str(kind)))

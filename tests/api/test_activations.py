@@ -53,9 +53,10 @@ def test_only_its_own_run_offers_it_in_prompts_and_schema_and_no_designer_can_ad
         assert agentloop.replay(run).prompts
 
 
-def test_a_search_can_be_held_to_it_by_its_name(run):
+@pytest.mark.parametrize("designer", [{"baseline": "random"}, {"llm": "builtin"}, {"steps": 500}])
+def test_a_search_can_be_held_to_it_by_its_name(run, designer):
     backends = Backends(worker=Stage(run=failing).backends.worker)
-    options = {"activations": MISH, "allow": "mish,mlp", "baseline": "random", "generations": 1}
+    options = {"activations": MISH, "allow": "mish,mlp", "generations": 1, **designer}
     found = agentloop.search(ROD, out=run, backends=backends, **options)
     specs = [event.job.spec for event in found.events() if event.type == "job_requested"]
     assert {spec.activation.kind for spec in specs} == {MISH}

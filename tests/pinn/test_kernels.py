@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from agentloop.pinn import linalg, passes, recording
-from agentloop.pinn.activations import ACTIVATIONS, add_activation
+from agentloop.pinn.activations import ACTIVATIONS, activation_of
 from agentloop.pinn.assembly import Registers
 from agentloop.pinn.formula import Formula
 from agentloop.pinn.points import Sampler
@@ -113,23 +113,15 @@ X = sympy.Symbol("x")
         (sympy.Max(X, 0) ** 3, lambda z: z.relu() ** 3),
     ],
 )
-def test_an_added_activation_works_whether_or_not_it_compiles(expression, plain, monkeypatch):
-    monkeypatch.setitem(ACTIVATIONS, "sin", ACTIVATIONS["sin"])
-    add_activation("sin", expression)
+def test_an_added_activation_works_whether_or_not_it_compiles(expression, plain):
+    kind = f"own = {expression.subs(X, sympy.Symbol('z'))}".lower()
     z = torch.linspace(-2, 2, 8, dtype=torch.float64, requires_grad=True)
     expected = [plain(z), *torch.autograd.grad(plain(z).sum(), z)]
-    torch.testing.assert_close(ACTIVATIONS["sin"](z.detach(), 1), expected)
-    model = untrained("wave", activation="sin", sampling=component("sobol", points=16))
+    torch.testing.assert_close(activation_of(kind)(z.detach(), 1), expected)
+    model = untrained("wave", activation=kind, sampling=component("sobol", points=16))
     with passes.eager():
         expected = derivatives(model)
     torch.testing.assert_close(derivatives(model), expected)
-
-
-@pytest.mark.parametrize("expression", [X * sympy.Symbol("y"), sympy.S.One, sympy.gamma(X)])
-def test_an_unfit_activation_is_refused(expression):
-    with pytest.raises(ValueError, match="an activation"):
-        add_activation("unfit", expression)
-    assert "unfit" not in ACTIVATIONS
 
 
 @pytest.mark.parametrize("shape", [(50, 20), (400, 257), (220, 833)])

@@ -71,7 +71,11 @@ class Families:
         self._zooms = {
             k: v for name, layer in layers.items() for k, v in zoom_on(name, layer, facts, rng).items()
         }
-        self._budget = budget if budget.steps is None else Budget(work=TRAINING_WORK)
+        self._budget = (
+            budget
+            if budget.steps is None
+            else budget.model_copy(update={"work": TRAINING_WORK, "steps": None})
+        )
         self._dimension = len(facts.coordinates)
         self._has_data = any(term.category == "data" for term in facts.terms)
         self._frequencies = [max(1.0, coordinate.frequency) for coordinate in facts.coordinates]
@@ -137,7 +141,11 @@ class Families:
 
         def sized(factor: float) -> AlgorithmSpec:
             spec = with_enough_points(edited(base, make(factor)), self._facts)
-            return permitted(edited(spec, self._common(spec.sampling["points"])), self._budget.denied)
+            return permitted(
+                edited(spec, self._common(spec.sampling["points"])),
+                self._budget.denied,
+                self._budget.activations,
+            )
 
         spec = largest(sized, lambda design: fits(design, self._facts, self._budget), 0.02, high)
         if self._steps is None:
@@ -289,7 +297,7 @@ class Families:
         def sized(amount: float) -> AlgorithmSpec:
             count = points * min(1, amount / low / 4)
             spec = edited(base, {size: amount, "sampling.points": count, **self._common(count)})
-            return permitted(spec, self._budget.denied)
+            return permitted(spec, self._budget.denied, self._budget.activations)
 
         return largest(sized, lambda design: fits(design, self._facts, self._budget, least_steps), low, high)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agentloop.pinn.linalg import column_norms, gram
+from agentloop.pinn.linalg import column_norms, gram, multiply
 
 _REFINEMENTS = 3
 
@@ -83,11 +83,16 @@ class BlockLeastSquares:
             triangle = torch.linalg.cholesky(own, upper=True)
             couplings = (blocks.pop((piece, b)) if piece < b else blocks.pop((b, piece)).T for b in others)
             panels = {
-                other: torch.linalg.solve_triangular(triangle.T, coupling, upper=False)
+                other: torch.linalg.solve_triangular(triangle.T, coupling, upper=False).contiguous()
                 for other, coupling in zip(others, couplings, strict=True)
             }
             for a, b in itertools.combinations_with_replacement(others, 2):
-                fill = gram(panels[a]) if a == b else panels[a].T @ panels[b]
+                first, second = panels[a], panels[b]
+                fill = (
+                    gram(first)
+                    if a == b
+                    else multiply(first.T, second, first.new_empty(first.shape[1], second.shape[1]))
+                )
                 blocks[a, b] = blocks[a, b].sub_(fill) if (a, b) in blocks else fill.neg_()
             for other in others:
                 neighbours[other] = (neighbours[other] | set(others)) - {other, piece}

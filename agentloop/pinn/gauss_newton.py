@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from agentloop.pinn.linalg import LeastSquares, cholesky, column_norms, gram, solve_factored
+from agentloop.pinn.linalg import cholesky, column_norms, gram, solve_factored
 from agentloop.pinn.stepping import Step, loss_of
-from agentloop.pinn.system import System
-from agentloop.spec import cost
+from agentloop.pinn.system import Fit, System
+from agentloop.spec import layout
 from agentloop.spec.algorithm import Stage
 
 _CORRECTIONS = 3
@@ -76,7 +76,7 @@ class LastLayer:
         self._ridge = max(stage.optimizer["ridge"], torch.finfo(parameters.dtype).eps / 100)
 
     @staticmethod
-    def _straightened(system: System, index: Tensor, fit: LeastSquares, expected: Tensor) -> Tensor:
+    def _straightened(system: System, index: Tensor, fit: Fit, expected: Tensor) -> Tensor:
         """Bring the residuals back to what the linearization promised, with the factors at hand."""
         residuals = system.residuals(record=True)
         for _ in range(_CORRECTIONS):
@@ -94,13 +94,10 @@ class LastLayer:
     def run(self, system: System) -> Iterator[Step]:
         model, parameters = system.model, system.parameters
         index, rounding = model.last_layer_index(), (30 * torch.finfo(parameters.dtype).eps) ** 2
-        is_linear = cost.is_linear(model.spec, model.facts)
+        is_linear = layout.is_linear(model.spec, model.facts)
         residuals = system.residuals(record=True)
         while True:
-            loss, jacobian = loss_of(residuals), system.jacobian(last_layer=True)
-            target = residuals if is_linear else system.hold_back_unknowns(jacobian, residuals)
-            fit = LeastSquares(jacobian, -target, self._ridge)
-            change = jacobian @ fit.solution
+            loss, (fit, change) = loss_of(residuals), system.newton_step(residuals, self._ridge)
             start, length = parameters[index], 1.0
             while True:
                 parameters[index] = start + length * fit.solution
@@ -119,7 +116,7 @@ class LastLayer:
             # What another solve could gain, judged with these factors, which held the unknowns back.
             left = loss_of(fit.whitened(system.pull_back(trial)[None, index])[0])
             left = max(left, fit.gain / 10 if model.unknown_count else 0)
-            del jacobian, fit
+            del fit
             yield Step(
                 loss_of(trial),
                 converged=is_linear or left < 1e-4 * loss_of(trial) or loss_of(trial) < rounding,

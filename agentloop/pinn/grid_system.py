@@ -17,7 +17,8 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.points import by_place
 from agentloop.pinn.products import Tables, mode_tables
 from agentloop.problem.model import Jet, Term
-from agentloop.spec.cost import RefusedDesignError, loss_weight
+from agentloop.spec.cost import RefusedDesignError
+from agentloop.spec.layout import loss_weight
 
 Jets = Sequence[dict[Orders, Tensor]]
 """By field and derivative, on the whole grid."""

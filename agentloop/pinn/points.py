@@ -15,7 +15,8 @@ from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
 from agentloop.problem.partition import Box, Joints, Partitioned
 from agentloop.problem.places import selected
 from agentloop.problem.symbolic import jets_in
-from agentloop.spec.cost import RefusedDesignError, point_count
+from agentloop.spec.cost import RefusedDesignError
+from agentloop.spec.layout import point_count
 from agentloop.spec.modes import GRID_DIMENSIONS, grid_counts
 
 _SINGULAR_RADIUS = 0.25
@@ -54,9 +55,10 @@ def towards_faces(draw: Draw) -> Draw:
     return lambda count, dimension: (1 - np.cos(np.pi * draw(count, dimension))) / 2
 
 
-def _singular_distance(problem: Problem, coordinates: Array) -> Array:
+def fading(problem: Problem, coordinates: Array) -> Array:
+    """One, falling to zero at the singular points."""
     offsets = np.nan_to_num(coordinates[:, None] - problem.singular_points)
-    return np.asarray(np.linalg.norm(offsets, axis=2).min(axis=1, initial=np.inf))
+    return np.asarray((np.linalg.norm(offsets, axis=2) / _SINGULAR_RADIUS).min(axis=1, initial=1))
 
 
 def emphasis(problem: Problem, term: Term, points: Points, crowded: bool = False) -> Array:
@@ -74,7 +76,7 @@ def emphasis(problem: Problem, term: Term, points: Points, crowded: bool = False
         return np.ones(len(points.coordinates))
     order = max((sum(jet.orders) for jet in jets_in(term.residual)), default=0)
     power = max(0.5, order - (0 if crowded else 1 if term.category == "equation" else 0.5))
-    return np.minimum(1, _singular_distance(problem, points.coordinates) / _SINGULAR_RADIUS) ** power
+    return fading(problem, points.coordinates) ** power
 
 
 def fills_its_boxes(model: Model) -> bool:

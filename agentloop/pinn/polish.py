@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from agentloop.pinn import gauss_newton
 from agentloop.pinn.handover import field_values, matching
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import Sampler
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.system import System
 from agentloop.spec.budget import Budget
-from agentloop.spec.cost import is_linear, plan
+from agentloop.spec.cost import plan
 from agentloop.spec.growth import grown
+from agentloop.spec.layout import is_linear
 
 
 def grown_model(stored: Stored, variant: int, budget: Budget, rng: np.random.Generator, device: str) -> Model:
@@ -49,8 +49,5 @@ def imitate(old: Model, new: Model, rng: np.random.Generator) -> None:
     equations = [term for term in new.problem.terms if term.category == "equation"]
     system = System(new, 0, [matching(old, None, field_values(old), Sampler(new, 0, rng).points(equations))])
     for _ in range(1 if new.spec.output_transform.kind == "linear" else 4):
-        residuals = system.residuals(record=True)
-        system.parameters -= gauss_newton.LeastSquares(
-            system.jacobian(last_layer=True), residuals, 1e-8
-        ).solution
+        system.parameters += system.newton_step(system.residuals(record=True), 1e-8)[0].solution
     _copy_unknowns(old, new)

@@ -1,5 +1,6 @@
 """A model's fields and their derivatives at fixed points, and the way back to its parameters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,10 +75,21 @@ class Probe:
 
     def write_jacobian(self, seed: Tensor, out: Tensor, last_layer: bool) -> None:
         """Write that gradient point by point. The columns of other materials are left as they are."""
-        seed = self._network_seed(seed)
         columns = self._model.network_columns(last_layer)
+        if len(self._pieces) > 1:
+            for material, rows, block in self.jacobian_blocks(seed, last_layer):
+                out[rows, columns[material]] = block
+            return
         for piece in self._pieces:
-            block = out[piece.rows, columns[piece.material]]
+            piece.passes.backward(
+                self._parameters(piece), self._network_seed(seed), out[:, columns[piece.material]]
+            )
+
+    def jacobian_blocks(self, seed: Tensor, last_layer: bool) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """The same by piece: its material, its rows, and their entries in its own columns."""
+        seed, every = self._network_seed(seed), torch.arange(self._shape[1], device=seed.device)
+        for piece in self._pieces:
+            body, rows = self._model.networks[piece.material], every[piece.rows]
+            block = seed.new_empty(len(rows), body.size - last_layer * body.last_layer)
             piece.passes.backward(self._parameters(piece), seed[:, piece.rows], block)
-            if isinstance(piece.rows, Tensor):  # Indexing made a copy.
-                out[piece.rows, columns[piece.material]] = block
+            yield piece.material, rows, block

@@ -1,6 +1,6 @@
 """Expressions of a model at fixed points: their values, their gradient and their Jacobian."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import sympy
@@ -118,6 +118,12 @@ class Sheet:
             self._model.split_unknowns(rows)[name].add_(part)
         if rows is not out:
             torch.sum(rows.view(len(out), self._nodes, -1), 1, out=out)
+
+    def jacobian_blocks(self, index: int, weight: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """The same in the last layers, by piece, where there is no integral and no unknown."""
+        seeds, _ = self._seeds({index: weight})
+        for outer, probe in self._probes.items():
+            yield from probe.jacobian_blocks(seeds[outer], last_layer=True)
 
 
 def evaluate_form(model: Model, prepared: Form, points: Points, window: int | None = None) -> list[Array]:

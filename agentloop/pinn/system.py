@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agentloop.pinn.blocks import BlockLeastSquares, BlockMatrix
 from agentloop.pinn.form import form_of
 from agentloop.pinn.linalg import LeastSquares
 from agentloop.pinn.model import Model
@@ -15,9 +16,10 @@ from agentloop.pinn.prior import likeliest_penalty, roughness_penalty
 from agentloop.pinn.recording import empty
 from agentloop.pinn.sheet import Sheet
 from agentloop.problem.model import Points, Term
-from agentloop.spec.cost import crowds_corners
+from agentloop.spec.layout import crowds_corners, is_linear, loss_weight, solves_in_blocks
 
 _FIRST_PENALTY = 1e-3
+Fit = LeastSquares | BlockLeastSquares
 Batch = tuple[Sequence[Term], Points]
 
 
@@ -42,14 +44,14 @@ class System:
         self.blocks: list[Block] = []
         self._sheets: list[Sheet] = []
         weights = []
-        given, start = model.spec.loss_weights, 0
+        start = 0
         for terms, points in batches:
             if not len(points.coordinates):
                 continue
             self._sheets.append(Sheet(model, form_of(model.problem, terms), points, window))
             for index, term in enumerate(terms):
                 rows = emphasis(model.problem, term, points, crowds_corners(model.spec))
-                strength = np.sqrt(np.prod([given.get(name, 1) for name in {term.name, term.category}]))
+                strength = np.sqrt(loss_weight(model.spec, term))
                 self.blocks.append(
                     Block(term, points, self._sheets[-1], index, slice(start, start + len(rows)), strength)
                 )
@@ -119,7 +121,24 @@ class System:
         matrix[len(self.weights) :, width - len(self._penalty) :] = torch.diag(self._penalty)
         return matrix
 
-    def hold_back_unknowns(self, jacobian: Tensor, residuals: Tensor) -> Tensor:
+    def newton_step(self, residuals: Tensor, ridge: float) -> tuple[Fit, Tensor]:
+        """The best change of the last layers and the unknowns, and what it should do to the residuals."""
+        spec, facts = self.model.spec, self.model.facts
+        if solves_in_blocks(spec, facts):
+            parts = (
+                (piece, block.rows.start + rows, entries)
+                for block in self.blocks
+                for piece, rows, entries in block.sheet.jacobian_blocks(block.index, self.weights[block.rows])
+            )
+            sparse = BlockMatrix(parts, len(residuals))
+            by_blocks = BlockLeastSquares(sparse, -residuals, ridge)
+            return by_blocks, sparse @ by_blocks.solution
+        jacobian = self.jacobian(last_layer=True)
+        target = residuals if is_linear(spec, facts) else self._hold_back_unknowns(jacobian, residuals)
+        fit = LeastSquares(jacobian, -target, ridge)
+        return fit, jacobian @ fit.solution
+
+    def _hold_back_unknowns(self, jacobian: Tensor, residuals: Tensor) -> Tensor:
         """Damp the unknowns in proportion to the residual: where the fields are far off, they say little.
 
         It changes `jacobian`, and returns the residuals that go with it.

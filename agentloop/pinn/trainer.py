@@ -19,7 +19,8 @@ from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.stepping import Step
 from agentloop.pinn.system import Batch, System
 from agentloop.pinn.weighting import RowWeights
-from agentloop.spec.cost import Plan, rounds, shared_out
+from agentloop.spec.cost import Plan, shared_out
+from agentloop.spec.layout import rounds
 
 CURVE_POINTS = 24
 _FIRST_WINDOW = 4
@@ -142,7 +143,7 @@ class Trainer:
         """The loss, and the mean square of the equations."""
         spec = self._model.spec
         sampler = Sampler(self._model, window, self._rng)
-        system, draws = None, rounds(spec, self._model.facts)
+        system, weights, draws = None, None, rounds(spec, self._model.facts)
         updates = math.ceil(spec.weighting.values.get("updates", 1) / draws)
         for stage, total, log in zip(spec.stages, self._plan.steps, self._logs, strict=True):
             steps = shared_out(total, [1] * spec.windows)[window]
@@ -150,17 +151,20 @@ class Trainer:
             log.losses = []
             for count in shared_out(steps, [1] * min(draws, steps)):
                 if system is None or draws > 1:
-                    has_trained, system = system is not None, draw_system(self._model, window, sampler)
+                    has_trained, system, weights = system is not None, None, None
+                    system = draw_system(self._model, window, sampler)
                     if spec.weighting.kind == "gradient":
                         system.balance(self._rng)
                     if has_trained:
                         system.choose_smoothness()
                     weights = RowWeights(system, spec.weighting)
+                assert weights is not None
                 for part in shared_out(count, [1] * min(updates, count)):
                     weights.update()
                     converged = self._drive(optimizer.run(system), part, log)
             log.converged &= converged
         assert system is not None
+        assert weights is not None
         weights.restore()
         residuals = system.residuals()
         equations = [block for block in system.blocks if block.term.category == "equation"]

@@ -10,7 +10,7 @@ from agentloop.pinn.form import form_of
 from agentloop.pinn.handover import HANDOVER, state
 from agentloop.pinn.inference import Linearization, has_measurements
 from agentloop.pinn.model import Model
-from agentloop.pinn.points import by_place, emphasis, fills_its_boxes, joined, sobol, towards_faces
+from agentloop.pinn.points import by_place, emphasis, fading, fills_its_boxes, joined, sobol, towards_faces
 from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.sheet import evaluate, evaluate_form
 from agentloop.problem.model import Array, Jet, Points, Problem, Term
@@ -136,12 +136,14 @@ def variation(model: Model) -> tuple[dict[str, float], dict[str, Layer]]:
     values, *slopes = np.array(evaluate(model, symbols, points)).reshape(
         len(directions), len(problem.fields), -1
     )
+    # In a plane, a singular point is steep without being a layer.
+    away = fading(problem, points.coordinates) if model.facts.is_plane else 1
     roughness, layers = {}, {}
     for coordinate, positions, slope in zip(problem.coordinates, points.coordinates.T, slopes, strict=True):
         ratios = np.sqrt(np.mean(slope**2, axis=1)) / np.maximum(values.std(axis=1), 1e-6)
         roughness[coordinate.name] = float(ratios.max())
         order = np.argsort(positions)
-        mass = np.cumsum(np.append(0, slope[ratios.argmax(), order] ** 2))
+        mass = np.cumsum(np.append(0, (slope[ratios.argmax()] * away)[order] ** 2))
         fences = np.append(-1, positions[order])
         starts = np.flatnonzero(~(mass > mass[-1] / 2))
         stops = np.minimum(np.searchsorted(mass, mass[starts] + mass[-1] / 2), len(mass) - 1)

@@ -9,7 +9,7 @@ POLISH_WORK = 60.0
 POLISH_VARIANTS = 2
 STEPS_WORK_CEILING = 1500.0
 """Under an exact step count. It admits 10,000 steps of a 5 x 256 network on 512 points."""
-MEMORY_CEILING = 1.6e9
+MEMORY_CEILING = 1.5e9
 """Bytes for a design. With the libraries, a worker then stays under 2 GB."""
 
 

@@ -7,7 +7,6 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.applicability import HIGHEST_DEGREE
 from agentloop.spec.budget import Budget
-from agentloop.spec.cost import is_linear, rounds, size
 from agentloop.spec.editing import (
     balanced_degrees,
     component,
@@ -18,7 +17,9 @@ from agentloop.spec.editing import (
     stage,
     with_enough_points,
 )
+from agentloop.spec.layout import is_linear, rounds
 from agentloop.spec.modes import GRID_DIMENSIONS, degrees
+from agentloop.spec.size import size
 
 _DIGITS = 14
 

@@ -15,6 +15,7 @@ from agentloop.events.design import (
     ReflectionRequest,
     Request,
 )
+from agentloop.events.jobs import Layer
 from agentloop.llm.builtin.families import Families, Idea
 from agentloop.llm.builtin.moves import STUCK, Moves
 from agentloop.problem.facts import ProblemFacts
@@ -90,9 +91,16 @@ def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
     )
 
 
+def _layers(request: DesignRequest) -> dict[str, Layer]:
+    """A basis that is too coarse for a layer smooths it away, so the runners-up are heard too."""
+    best = request.population[0].score if request.population else 0
+    heard = [member for member in request.population if member.score <= 10 * best]
+    return {name: layer for member in heard[::-1] for name, layer in member.diagnostics.layers.items()}
+
+
 def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
     """At first, each family in turn. Later, a promising one that is untried, or a leap from the leader."""
-    layers = request.population[0].diagnostics.layers if request.population else {}
+    layers = _layers(request)
     maker = Families(request.facts, request.budget, rng, layers)
     families = maker.applicable()
     if request.population and not request.rejections and request.slot == 0:
@@ -146,7 +154,7 @@ def _changes_to(parent: Member, request: DesignRequest, rng: random.Random) -> l
     memory = request.memory
     standing = ((request.population[0].score + 1e-300) / (parent.score + 1e-300)) ** 0.1
     ideas = []
-    for idea in Moves(parent, request.facts, request.budget, rng).all():
+    for idea in Moves(parent, request.facts, request.budget, rng, _layers(request)).all():
         changed = changes(parent.spec, idea.spec)
         if 1 <= len(changed) <= 3 and _is_usable(idea, request):
             record = min(2, _overlap(changed, memory.successes)) / 4 - _overlap(changed, memory.failures)

@@ -208,7 +208,7 @@ class Families:
         pace = max(1.0, facts.time.frequency) if facts.time else 0
         marches = facts.can_march and not (is_plain and pace < 30)
         # Beyond one coordinate of space, a low degree in time is the cheaper way to short steps.
-        in_time, windows = (7, 30 + 4 * pace) if self._dimension == 2 else (3, 20 + 10 * pace)
+        in_time, windows = (7, 30 + 4 * pace) if self._dimension == 2 else (2, 20 + 15 * pace)
         in_time, windows = (12, max(2, pace / 3)) if is_plain else (in_time, windows)
         base = AlgorithmSpec.model_validate(
             {
@@ -232,7 +232,7 @@ class Families:
             ]
             return edited(base, {**self._stretch(sizes, 100), **self._zooms})
 
-        least = 200 if not marches else 40 if self._dimension == 2 else 22
+        least = 200 if not marches else 40 if self._dimension == 2 else 13
         high = 1.1 if is_plain else 6 if self._dimension == 2 and marches else 2.5
         spec = largest(sized, lambda design: fits(design, facts, self._budget, least), 0.2, high)
         suits = self._smooth or facts.can_march

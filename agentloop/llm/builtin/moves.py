@@ -2,15 +2,15 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from agentloop.events.design import Member
+from agentloop.events.jobs import Layer
 from agentloop.llm.builtin.families import Idea, exact_where_possible, zoom_on
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
 from agentloop.spec.catalogue import CATALOGUE
-from agentloop.spec.cost import size
 from agentloop.spec.editing import (
     Edits,
     balanced_degrees,
@@ -25,6 +25,7 @@ from agentloop.spec.editing import (
 )
 from agentloop.spec.growth import finer_tensor
 from agentloop.spec.modes import degrees
+from agentloop.spec.size import size
 from agentloop.spec.wire import catalogue_for
 
 STUCK = 0.05
@@ -32,7 +33,16 @@ STUCK = 0.05
 
 
 class Moves:
-    def __init__(self, parent: Member, facts: ProblemFacts, budget: Budget, rng: random.Random) -> None:
+    def __init__(
+        self,
+        parent: Member,
+        facts: ProblemFacts,
+        budget: Budget,
+        rng: random.Random,
+        layers: Mapping[str, Layer],
+    ) -> None:
+        """`layers` are those that any design has found in the solution."""
+        self._layers = {**layers, **parent.diagnostics.layers}
         self._spec, self._seen, self._metrics = parent.spec, parent.diagnostics, parent.metrics
         self._facts, self._budget, self._rng = facts, budget, rng
         # A solve costs the cube of the features. With much of the budget unused, take longer strides.
@@ -204,10 +214,14 @@ class Moves:
             is_worst = self._seen.unresolved.get(name, 0) == max(self._seen.unresolved.values(), default=1)
             more = self._times(f"subdomains.{name}", 1.3, 2)
             yield self._idea(more, 0.7 if is_worst else 0.4, f"More subdomains along {name}.")
-            if f"zoom.{name}" not in spec.effective and name not in self._seen.layers:
+            if f"zoom.{name}" not in spec.effective and name not in self._layers:
                 for wall in (-1, 1):
                     zoom = {f"zoom.{name}": self._rng.uniform(10, 40), f"zoom_at.{name}": wall}
-                    yield self._idea(zoom, 0.5, "A layer at a wall may be too thin to be seen.")
+                    yield self._idea(
+                        zoom,
+                        0.75 if self._metrics.physics > 3e-3 else 0.4,
+                        "A layer at a wall may be too thin to be seen.",
+                    )
         if spec.layers:
             yield self._idea({"enrichment.count": spec.layers + 1}, 0.6, "Follow the corners more closely.")
 
@@ -238,11 +252,11 @@ class Moves:
                 )
 
     def _zoom(self) -> Iterator[Idea]:
-        for name, layer in self._seen.layers.items():
+        for name, layer in self._layers.items():
             if f"zoom.{name}" not in self._spec.effective:
                 yield self._idea(
                     zoom_on(name, layer, self._facts, self._rng),
-                    0.7 if abs(layer.at) == 1 else 0.95,
+                    0.7 if abs(layer.at) == 1 and not self._spec.is_divided else 0.95,
                     f"There is a thin layer along {name}.",
                 )
         for name in self._spec.zoom:

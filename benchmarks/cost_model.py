@@ -46,9 +46,7 @@ def main(work="10", *names):
                 ratios.append(seconds / counted)
                 row = f"{counted:.2f} | {seconds:.2f} | {ratios[-1]:.2f} | {judging:.2f}"
                 print(f"| {name} | {family.__name__} | {row} |", flush=True)
-    print(
-        f"\n{len(ratios)} designs: from {min(ratios):.2f} to {max(ratios):.2f}, median {np.median(ratios):.2f}"
-    )
+    print(f"\n{len(ratios)} designs: {min(ratios):.2f} to {max(ratios):.2f}, median {np.median(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class Metrics(Record):
     residual: float
     """The mean square of the scaled equations, on points that no design trains on."""
     physics: float
-    """The root mean square of all scaled residuals, with fixed weights: the score that needs no reference."""
+    """The size of all scaled residuals, over the spread of the fields: the score that needs no reference."""
     terms: dict[str, float]
     """The root mean square of each equation and condition."""
     steps: int
@@ -79,6 +79,8 @@ class Diagnostics(Record):
     """In the user's coordinates."""
     roughness: dict[str, float]
     """How fast the trained fields vary along each coordinate, in radians per scaled unit."""
+    crowded: dict[str, float] = {}
+    """The end, -1 or 1, of each coordinate whose last quarter there holds most of the residual."""
     layers: dict[str, Layer] = {}
     """For each coordinate along which most of the change is in one thin layer."""
     unresolved: dict[str, float] = {}

@@ -72,10 +72,13 @@ def describe_catalogue(catalogue: Catalogue) -> str:
         default = getattr(defaults, slot, None)
         lines.append(f"{slot} (default {default.kind})" if isinstance(default, Component) else slot)
         seen: set[Parameter] = set()
+        above: tuple[Parameter, ...] = ()
         for kind, declared in kinds.items():
-            shown = "; ".join(p.name if p in seen else _parameter(p) for p in declared.parameters)
-            lines.append(f"- {kind}: {declared.description}" + (f". Takes {shown}" if shown else ""))
-            seen.update(declared.parameters)
+            own = declared.parameters
+            shared = len(above) if own[: len(above)] == above else 0
+            shown = ["ditto"] * bool(shared) + [p.name if p in seen else _parameter(p) for p in own[shared:]]
+            lines.append("; ".join([f"- {kind}: {declared.description}", *shown]))
+            seen.update(above := own)
     return "\n".join(lines)
 
 

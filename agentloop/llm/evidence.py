@@ -107,7 +107,8 @@ def _parent(member: Member) -> Iterator[str]:
         f"; layer at scaled {_name(name)}={layer.at:.3f}, width {rounded(layer.width)}"
         for name, layer in seen.layers.items()
     )
-    yield f"roughness {_named(seen.roughness)}{unresolved}{layers}"
+    crowded = f"; residual mostly near scaled {_named(seen.crowded)}" if seen.crowded else ""
+    yield f"roughness {_named(seen.roughness)}{unresolved}{layers}{crowded}"
 
 
 def population(members: Iterable[Member], parents: Iterable[Member]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from agentloop.llm.tokens import clip, count_tokens, fitted, quote
 from agentloop.problem.facts import ProblemFacts
 from agentloop.record import Record
 from agentloop.spec.catalogue import MOST_STAGES, NAMED_NUMBERS, SHARE
-from agentloop.spec.wire import catalogue_for, wire_schema
+from agentloop.spec.wire import Catalogue, catalogue_for, wire_schema
 
 CALL_TOKENS = 6000
 """For the prompt, the schema and the reply together, without a model's thinking."""
@@ -47,9 +47,16 @@ def _read(name: str) -> str:
     return (files("agentloop_prompts") / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
+def _applicable(text: str, catalogue: Catalogue) -> str:
+    """A line that starts with `[slot.kind]` is kept only if that component is offered."""
+    return re.sub(
+        r"(?m)^\[(\w+)\.(\w+)\] (.*\n)", lambda m: m[3] if m[2] in catalogue.get(m[1], ()) else "", text
+    )
+
+
 def load_kit(facts: ProblemFacts, denied: Sequence[str] = (), activations: Sequence[str] = ()) -> PromptKit:
     catalogue = catalogue_for(facts, denied, activations)
-    system = Template(_read("system")).substitute(
+    system = Template(_applicable(_read("system"), catalogue)).substitute(
         share=f"[{number(SHARE.low)},{number(SHARE.high)}]",
         named_numbers="\n".join(
             f" - {p.name}={number(p.default)} [{number(p.low)},{number(p.high)}]: {p.description}"

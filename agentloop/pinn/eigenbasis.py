@@ -172,15 +172,16 @@ class Eigenbasis:
         units = torch.where(sizes > 0, 1 / sizes, 0)
         scale = units[:, :, None] * units[:, None, :]
         blocks.mul_(scale).diagonal(dim1=1, dim2=2).fill_(1 + 100 * torch.finfo(blocks.dtype).eps)
-        return torch.as_tensor(torch.linalg.inv(blocks) * scale)
+        # The blocks are tiny and many, so they go along the last axis.
+        return torch.as_tensor(torch.linalg.inv(blocks) * scale).permute(1, 2, 0).contiguous()
 
     def precondition(self, inverse: Tensor, gradient: Tensor) -> Tensor:
         axes = range(len(self._modes))
         split = [
             n for modes, group in zip(self._modes, self._groups, strict=True) for n in (modes // group, group)
         ]
-        order = [*(1 + 2 * axis for axis in axes), 0, *(2 + 2 * axis for axis in axes)]
+        order = [0, *(2 + 2 * axis for axis in axes), *(1 + 2 * axis for axis in axes)]
         result = torch.empty_like(gradient)
         given, out = (flat.view(self._fields, *split).permute(order) for flat in (gradient, result))
-        out.copy_((inverse * given.reshape(len(inverse), 1, -1)).sum(2).view(out.shape))
+        out.copy_((inverse * given.contiguous().view(len(inverse), 1, -1)).sum(0).view(out.shape))
         return result

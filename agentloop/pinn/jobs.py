@@ -135,6 +135,7 @@ def _train(
         generalization=math.sqrt((validation.residual + 1e-30) / (trainer.equation_loss + 1e-30)),
         peak=validation.peak,
         peak_at=validation.peak_at,
+        crowded=validation.crowded,
         roughness=roughness,
         layers=layers,
         unresolved=unresolved(model),

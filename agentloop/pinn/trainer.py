@@ -23,7 +23,9 @@ from agentloop.spec.cost import Plan, shared_out
 from agentloop.spec.layout import rounds
 
 CURVE_POINTS = 24
-_FIRST_WINDOW = 4
+_LEAST_STEPS = 4
+_GREED = 5
+"""How many times its even share of the steps a window may take. A failure spoils all that follows."""
 Watcher = Callable[[int, float], None]
 """Is told the evaluations so far and the loss, a few times during a training and at its end."""
 
@@ -132,9 +134,9 @@ class Trainer:
 
     def _train_on_grid(self, window: int, solver: NewtonKrylov) -> tuple[float, float]:
         (log,), (total,), later = self._logs, self._plan.steps, self._model.spec.windows - window - 1
-        # The first window starts from nothing. What a window does not need goes to those after it.
-        share, left = 1 if window else _FIRST_WINDOW, total - log.steps
-        steps = max(1, min(left - later, round(left * share / (share + later))))
+        left = total - log.steps
+        spare = left - later * min(_LEAST_STEPS, left // (later + 1))
+        steps = max(1, min(spare, round(left * _GREED / (_GREED + later))))
         system, log.losses = solver.system(window), []
         log.converged &= self._drive(solver.run(system, steps, is_first=not window), steps, log)
         return system.losses()

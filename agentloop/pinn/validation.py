@@ -7,10 +7,10 @@ import numpy as np
 
 from agentloop.events.jobs import Layer
 from agentloop.pinn.form import form_of
-from agentloop.pinn.handover import HANDOVER, state
+from agentloop.pinn.handover import HANDOVER, field_values, state
 from agentloop.pinn.inference import Linearization, has_measurements
 from agentloop.pinn.model import Model
-from agentloop.pinn.points import by_place, emphasis, fading, fills_its_boxes, joined, sobol, towards_faces
+from agentloop.pinn.points import by_place, emphasis, fills_its_boxes, joined, sobol, towards_faces
 from agentloop.pinn.products import FullTensor, Separable
 from agentloop.pinn.sheet import evaluate, evaluate_form
 from agentloop.problem.model import Array, Jet, Points, Problem, Term
@@ -18,6 +18,7 @@ from agentloop.problem.places import selected
 
 _INTERIOR_POINTS, _CONDITION_POINTS = 6144, 512
 _THIN = 0.12
+_LEAST_SPREAD = 0.02
 
 
 def root_mean_square(values: Array) -> float:
@@ -59,10 +60,12 @@ class Validation:
     residual: float
     peak: float
     peak_at: dict[str, float]
+    crowded: dict[str, float]
+    spread: float
 
     @property
     def physics(self) -> float:
-        return float(np.linalg.norm(list(self.terms.values())))
+        return float(np.linalg.norm(list(self.terms.values()))) / self.spread
 
 
 def validate(model: Model) -> Validation:
@@ -90,7 +93,29 @@ def validate(model: Model) -> Validation:
         residual=root_mean_square(local) ** 2,
         peak=float(local.max()) / max(root_mean_square(local), 1e-300),
         peak_at=user_coordinates(problem, points.coordinates[local.argmax()]),
+        crowded=_crowded(problem, points.coordinates, local**2),
+        spread=_spread(model),
     )
+
+
+def _spread(model: Model) -> float:
+    """A model that sinks to a trivial solution has small residuals only because it is small itself.
+
+    Measurements rule that out already, and their misfit must not reward a wider fit.
+    """
+    if has_measurements(model):
+        return 1.0
+    values = evaluate(model, field_values(model), selected(even_points(model.problem), slice(1024)))
+    return float(np.clip(np.std(values, axis=1).max(), _LEAST_SPREAD, 1))
+
+
+def _crowded(problem: Problem, coordinates: Array, squares: Array) -> dict[str, float]:
+    return {
+        coordinate.name: end
+        for coordinate, positions in zip(problem.coordinates, coordinates.T, strict=True)
+        for end in (-1.0, 1.0)
+        if not coordinate.periodic and squares[end * positions > 0.5].sum() > 0.75 * squares.sum()
+    }
 
 
 def _inside_the_zoom(model: Model) -> dict[str, float]:
@@ -136,14 +161,12 @@ def variation(model: Model) -> tuple[dict[str, float], dict[str, Layer]]:
     values, *slopes = np.array(evaluate(model, symbols, points)).reshape(
         len(directions), len(problem.fields), -1
     )
-    # In a plane, a singular point is steep without being a layer.
-    away = fading(problem, points.coordinates) if model.facts.is_plane else 1
     roughness, layers = {}, {}
     for coordinate, positions, slope in zip(problem.coordinates, points.coordinates.T, slopes, strict=True):
         ratios = np.sqrt(np.mean(slope**2, axis=1)) / np.maximum(values.std(axis=1), 1e-6)
         roughness[coordinate.name] = float(ratios.max())
         order = np.argsort(positions)
-        mass = np.cumsum(np.append(0, (slope[ratios.argmax()] * away)[order] ** 2))
+        mass = np.cumsum(np.append(0, slope[ratios.argmax(), order] ** 2))
         fences = np.append(-1, positions[order])
         starts = np.flatnonzero(~(mass > mass[-1] / 2))
         stops = np.minimum(np.searchsorted(mass, mass[starts] + mass[-1] / 2), len(mass) - 1)

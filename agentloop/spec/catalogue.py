@@ -54,14 +54,14 @@ class _Activations(dict[str, Declaration]):
 _LAYERS = (_count("depth", 4, 1, 16, "hidden layers"), _count("width", 64, 2, 1024, "units a layer"))
 _WAVES = (
     _count("count", 256, 2, 8000, "features"),
-    Parameter("scale", 4, 0.01, 1000, "frequency, in radians per scaled unit"),
+    Parameter("scale", 4, 0.01, 1000, "frequency"),
 )
 _GAINS = (
     Parameter("gain", 1, 0.01, 10, "multiplies the weights"),
     Parameter("first_gain", 1, 0.01, 100, "also multiplies the first layer"),
     Parameter("bias", 0, 0, 100, "hidden biases are uniform up to this"),
 )
-_SLOPE = (Parameter("adaptive", 0, 0, 100, "the pace of a trained slope in each layer; 0 for none"),)
+_SLOPE = (Parameter("adaptive", 0, 0, 100, "pace of a trained slope a layer"),)
 _POINTS = (
     _count("points", 1024, 8, 200_000, "inside the region, per window"),
     _count("boundary_points", 64, 2, 20_000, "per face or outline"),
@@ -90,7 +90,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
         Declaration(
             "spectral",
-            "products of Chebyshev polynomials (degree/2 harmonics if periodic); suits smooth solutions",
+            "products of Chebyshev polynomials (degree/2 harmonics if periodic)",
             (
                 _count("degree", 16, 1, 2000, "along a coordinate, times its stretch"),
                 Parameter("norm", 2, 0.5, 100, "keeps degrees within this p-norm ball; 100 keeps all"),
@@ -111,14 +111,14 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
     ),
     "network": _slot(
-        Declaration("mlp", "fully connected layers", _LAYERS),
+        Declaration("mlp", "fully connected", _LAYERS),
         Declaration("resmlp", "an MLP with a skip around each layer after the first", _LAYERS),
         Declaration("modified_mlp", "an MLP whose layers mix two encodings of the input", _LAYERS),
         Declaration("piratenet", "gated blocks of three layers, which start as the identity", _LAYERS),
         Declaration("linear", "one linear layer on the features"),
         Declaration(
             "separable",
-            "a sum of products of one spectral series per coordinate; suits many dimensions",
+            "a sum of products of one spectral series per coordinate",
             (_count("rank", 4, 1, 200, "products"),),
         ),
         Declaration("tensor", "all spectral products, even 1e5; needs a box, graded points, newton_krylov"),
@@ -142,7 +142,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     ),
     "weighting": _slot(
         Declaration("fixed", "the weights as given"),
-        Declaration("gradient", "also evens out the terms' sensitivities to the parameters, at each draw"),
+        Declaration("gradient", "evens out the terms' sensitivities, at each draw"),
         Declaration(
             "residual",
             "rows count more where the residual stays large",
@@ -157,9 +157,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
     "sampling": _slot(
         Declaration("uniform", "random points", (*_POINTS, _ROUNDS)),
         Declaration("sobol", "low-discrepancy points", (*_POINTS, _ROUNDS)),
-        Declaration(
-            "graded", "a grid, denser at faces, that also covers a box's faces; suits fixed features", _POINTS
-        ),
+        Declaration("graded", "a grid, denser at faces, which it also covers; suits fixed features", _POINTS),
         Declaration(
             "adaptive",
             "redraws points where the residual is large",
@@ -182,7 +180,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
         Declaration(
             "soap",
-            "Adam in the eigenbasis of each layer's gradients; more digits than adam",
+            "adam in each layer's eigenbasis; more digits",
             (
                 Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
                 Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
@@ -207,7 +205,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         ),
         Declaration(
             "newton_krylov",
-            "Gauss-Newton without a matrix, for tensor alone; by far the cheapest on a box",
+            "matrix-free Gauss-Newton, for tensor alone",
             (Parameter("tolerance", 1e-3, 1e-12, 1, "stops at this relative gain"),),
         ),
     ),
@@ -239,7 +237,7 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         Declaration("whole", "all times at once"),
         Declaration(
             "windows",
-            "one model per time window, in turn; suits long or chaotic evolution",
+            "one model per time window, in turn",
             (_count("count", 4, 2, 2000, "windows"),),
         ),
     ),

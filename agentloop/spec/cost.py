@@ -78,7 +78,7 @@ def _step(stage: Stage, spec: AlgorithmSpec, facts: ProblemFacts, sizes: Size) -
     if kind == "least_squares":
         return _solve(spec, facts, sizes, rate)
     if kind == "newton_krylov":
-        return 1.8 * sizes.forward, 10 * sizes.parameters
+        return 2.2 * sizes.forward, 10 * sizes.parameters
     if kind == "ssbroyden":
         return 0.65 * gradient + 20 * CALL + sizes.parameters**2 * 0.4 * ELEMENT, sizes.parameters**2
     if kind == "soap":

@@ -94,8 +94,15 @@ def _family(spec: AlgorithmSpec) -> tuple[object, ...]:
 def _layers(request: DesignRequest) -> dict[str, Layer]:
     """A basis that is too coarse for a layer smooths it away, so the runners-up are heard too."""
     best = request.population[0].score if request.population else 0
-    heard = [member for member in request.population if member.score <= 10 * best]
-    return {name: layer for member in heard[::-1] for name, layer in member.diagnostics.layers.items()}
+    heard = [member for member in request.population if member.score <= 3 * best]
+    found = {name: layer for member in heard[::-1] for name, layer in member.diagnostics.layers.items()}
+    # In a plane, a singular point is steep without being a layer.
+    corners = {c.name: c.singular_at for c in request.facts.coordinates if request.facts.is_plane}
+    return {
+        name: layer
+        for name, layer in found.items()
+        if (corner := corners.get(name)) is None or abs(layer.at - corner) > 0.1
+    }
 
 
 def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
@@ -110,6 +117,7 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
             start = (-1) ** request.generation * 1.2 * ((request.generation + 1) // 2)
             elsewhere = edited(maker.spectral().spec, {"physical_parameters.start": start})
             yield Idea(elsewhere, 0.9, "Start the constants elsewhere.")
+        yield from _outgrowing(request, rng)
         if request.generation <= 2 or (leader.metrics.physics > 1e-3 and request.generation % 2):
             fresh = [idea for idea in (family() for family in families) if _family(idea.spec) not in tried]
             yield from sorted((idea for idea in fresh if idea.promise > 0.75), key=lambda idea: -idea.promise)
@@ -120,6 +128,17 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
     start = request.slot + len(request.rejections) + request.generation
     for index in range(start, start + 2 * len(families)):
         yield families[index % len(families)]()
+
+
+def _outgrowing(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
+    """The best of another family may be behind only because it has used little of its budget."""
+    leader = request.population[0]
+    seen = {_family(leader.spec)[:3]}
+    for member in request.population:
+        if (family := _family(member.spec)[:3]) not in seen:
+            seen.add(family)
+            if member.metrics.work < request.budget.work / 4 and member.score < 100 * leader.score:
+                yield from (replace(idea, promise=1.0) for idea in _changes_to(member, request, rng)[:1])
 
 
 def _with_changes(idea: Idea, parent: AlgorithmSpec, other: Idea, facts: ProblemFacts) -> Idea:

@@ -232,8 +232,8 @@ class Families:
             ]
             return edited(base, {**self._stretch(sizes, 100), **self._zooms})
 
-        least = 200 if not marches else 40 if self._dimension == 2 else 13
-        high = 1.1 if is_plain else 6 if self._dimension == 2 and marches else 2.5
+        least = 200 if not marches else 40 if self._dimension == 2 else 12
+        high = 1.1 if is_plain else 12 if self._dimension == 2 and marches else 2.5
         spec = largest(sized, lambda design: fits(design, facts, self._budget, least), 0.2, high)
         suits = self._smooth or facts.can_march
         promise = (1.0 if facts.time or len(facts.fields) == 1 else 0.5) if suits else 0.4

@@ -41,8 +41,8 @@ class Moves:
         rng: random.Random,
         layers: Mapping[str, Layer],
     ) -> None:
-        """`layers` are those that any design has found in the solution."""
-        self._layers = {**layers, **parent.diagnostics.layers}
+        """`layers` are those that the best designs have found in the solution."""
+        self._layers = layers
         self._spec, self._seen, self._metrics = parent.spec, parent.diagnostics, parent.metrics
         self._facts, self._budget, self._rng = facts, budget, rng
         # A solve costs the cube of the features. With much of the budget unused, take longer strides.
@@ -214,14 +214,6 @@ class Moves:
             is_worst = self._seen.unresolved.get(name, 0) == max(self._seen.unresolved.values(), default=1)
             more = self._times(f"subdomains.{name}", 1.3, 2)
             yield self._idea(more, 0.7 if is_worst else 0.4, f"More subdomains along {name}.")
-            if f"zoom.{name}" not in spec.effective and name not in self._layers:
-                for wall in (-1, 1):
-                    zoom = {f"zoom.{name}": self._rng.uniform(10, 40), f"zoom_at.{name}": wall}
-                    yield self._idea(
-                        zoom,
-                        0.75 if self._metrics.physics > 3e-3 else 0.4,
-                        "A layer at a wall may be too thin to be seen.",
-                    )
         if spec.layers:
             yield self._idea({"enrichment.count": spec.layers + 1}, 0.6, "Follow the corners more closely.")
 
@@ -258,6 +250,14 @@ class Moves:
                     zoom_on(name, layer, self._facts, self._rng),
                     0.7 if abs(layer.at) == 1 and not self._spec.is_divided else 0.95,
                     f"There is a thin layer along {name}.",
+                )
+        for name, end in self._seen.crowded.items():
+            is_time = self._facts.time is not None and name == self._facts.time.name
+            if f"zoom.{name}" not in self._spec.effective and name not in self._layers and not is_time:
+                zoom = {f"zoom.{name}": self._rng.uniform(10, 40), f"zoom_at.{name}": end}
+                promise = 1.0 if self._spec.is_divided else 0.55
+                yield self._idea(
+                    zoom, promise, "The residual gathers at a wall, as an unseen layer makes it."
                 )
         for name in self._spec.zoom:
             for low, high, promise in ((2, 6, 0.7), (0.25, 0.6, 0.45)):

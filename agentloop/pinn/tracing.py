@@ -56,7 +56,7 @@ def _merged(first: fx.GraphModule, second: fx.GraphModule, examples: Sequence[Te
             scaled = graph.call_function(operator.mul, (count, other - one))
             return graph.call_function(operator.add, (scaled, one - _COUNT * (other - one)))
         if isinstance(one, fx.Node) and one not in copies:
-            root.register_buffer(name := f"constant_{len(copies)}", interpreter.env[one].clone())
+            root.register_buffer(name := f"constant_{len(copies)}", interpreter.env[one].contiguous().clone())
             copies[one] = graph.get_attr(name)
         return copies[one] if isinstance(one, fx.Node) else one
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ import pytest
 from agentloop import api
 from agentloop.errors import InputError
 from agentloop.events.types import WorkerLost
-from tests.agents import dying_runtime
+from tests.agents import cluster_faults, dying_runtime
 from tests.agents.test_workers import ROOT, until
 from tests.api.test_surface import ROD
 from tests.stand_ins import entries_of, events_of
@@ -86,6 +87,17 @@ def test_the_digest_is_the_local_one_though_a_worker_is_killed(head, environment
     assert found["digest"] == api.search(ROD, out=tmp_path / "local", workers=1, **options).summary.digest
     assert len(events_of(run, WorkerLost)) == 1
     assert head not in "".join(entry.payload for entry in entries_of(run))
+
+
+def test_each_fault_frees_its_core_and_is_told_apart(head, environment):
+    command = [sys.executable, "-m", cluster_faults.NAME, head]
+    said = subprocess.run(command, env=environment, timeout=100, capture_output=True, text=True).stderr
+    raises, hangs, ends, absent, other = json.loads(said.splitlines()[-1])
+    assert raises == "WorkerLostError: FileNotFoundError: No such file"
+    assert hangs == "WorkerLostError: the worker hung for 2 s"
+    assert ends == ["ends", True, [0.25]]
+    assert re.match("SuspensionError.*no_such_runtime", absent)
+    assert re.match("SuspensionError.*another version", other)
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,16 @@
 
 import anyio
 import pytest
+import torch
 
 from agentloop import api
 from agentloop.api.hosting import open_hardware
 from agentloop.api.searching import resume_async, search_async
 from agentloop.events.settings import Operations
 from agentloop.events.types import JobFinished, RunOpened
+from agentloop.pinn import jobs
 from tests.cli.test_commands import ROD
-from tests.stand_ins import Stage, events_of
+from tests.stand_ins import Stage, events_of, run_job
 
 
 @pytest.fixture
@@ -60,3 +62,17 @@ def test_a_listener_that_raises_suspends_the_run(rod, run):
     with pytest.raises(ZeroDivisionError):
         api.search(rod, out=run, on_event=lambda _: 1 / 0, backends=Stage(job_delay=lambda: 60).backends)
     assert api.show(run).status == "suspended"
+
+
+def test_on_a_gpu_jobs_take_turns_and_running_out_of_memory_costs_one_candidate(rod, run, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    def second_is_too_large(source, job, models):
+        return (jobs.run_job if len(stage.jobs) == 2 else run_job)(source, job, models)
+
+    monkeypatch.setattr(jobs.Model, "draw", exhausted)
+    stage = Stage(run=second_is_too_large, job_delay=lambda: 0.01)
+    found = api.search(rod, out=run, device="cuda", workers=4, generations=1, backends=stage.backends).summary
+    assert (found.status, found.trainings, stage.training.most) == ("finished", 4, 1)
+    assert [setback.failure for setback in found.setbacks] == ["it ran out of memory"]

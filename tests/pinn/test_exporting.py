@@ -124,6 +124,7 @@ def test_what_is_traced_gives_the_values_and_the_derivatives_of_the_runtime(case
         assert_agrees(values.detach()[:200, :1], expected[:200], solution)
 
 
+# Saving takes seconds for each case, so all of them are opt-in.
 @pytest.mark.parametrize("case", CASES if os.environ.get("EXPORT_EVERYTHING") else PIECEWISE)
 def test_the_saved_program_takes_any_number_of_points(case):
     solution = solution_of(case)

@@ -1,7 +1,9 @@
 """The commands that only read a log. They work while the run is being written."""
 
+import gc
 import time
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from agentloop.errors import InputError
@@ -17,6 +19,19 @@ POLL = 0.1
 _AUTHORS = (*AGENTS, "coordinator", "executor", "user")
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The state grows and holds no cycles, so the collector would spend a third of the time in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@collector_paused()
 def show(run: Path) -> Summary:
     folder = RunFolder(Path(run))
     # Asked first: a run that ends between the two reads is then finished, and never seems suspended.

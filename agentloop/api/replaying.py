@@ -1,11 +1,9 @@
 """Verifying a run from its log."""
 
-import gc
 import itertools
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +12,7 @@ from pydantic import ValidationError
 
 from agentloop import children
 from agentloop.agents.coordinator import read_reply
+from agentloop.api.reading import collector_paused
 from agentloop.errors import InputError
 from agentloop.events.entry import DECISION_TYPES, DamagedLogError, Entry, encode
 from agentloop.events.folder import RunFolder
@@ -55,18 +54,6 @@ class Done(NamedTuple):
     event: JobFinished
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The state grows and holds no cycles, so the collector would spend a third of the time in vain."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def replay(run: str | Path, *, retrain: bool = False, backends: "Backends | None" = None) -> Replay:
     """Recompute every decision and prompt from the recorded results. With `retrain`, every job too."""
     folder = RunFolder(Path(run))
@@ -87,7 +74,7 @@ def replay(run: str | Path, *, retrain: bool = False, backends: "Backends | None
     return late.model_copy(update={name: getattr(early, name) + getattr(late, name) for name in counts})
 
 
-@_collector_paused()
+@collector_paused()
 def _verify(
     folder: RunFolder,
     after: int = 0,

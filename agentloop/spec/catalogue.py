@@ -45,7 +45,7 @@ class _Activations(dict[str, Declaration]):
     """It lists the catalogue's own kinds, and can also declare a user's."""
 
     def __missing__(self, kind: str) -> Declaration:
-        return Declaration(kind, "the user's own; try it")
+        return Declaration(kind, "the user's own; try it", _SLOPE)
 
     def __contains__(self, kind: object) -> bool:
         return super().__contains__(kind) or bool(OWN_ACTIVATION.fullmatch(str(kind)))

@@ -13,12 +13,6 @@ from agentloop.spec.catalogue import CATALOGUE, NAMED_NUMBERS
 
 Value = str | float
 _DEFAULT_KINDS = {path: value for path, value in AlgorithmSpec().effective.items() if isinstance(value, str)}
-_DEFAULT_NUMBERS = {
-    (slot, kind, parameter.name): parameter.default
-    for slot, kinds in CATALOGUE.items()
-    for kind, declaration in kinds.items()
-    for parameter in declaration.parameters
-}
 
 
 class Change(Record):
@@ -36,7 +30,8 @@ def _owner(path: str) -> str:
 def _default(path: str, owners_kind: Value | None) -> Value | None:
     owner, _, name = path.rpartition(".")
     if owners_kind is not None:
-        return _DEFAULT_NUMBERS[owner.rpartition(".")[2], str(owners_kind), name]
+        parameters = CATALOGUE[owner.rpartition(".")[2]][str(owners_kind)].parameters
+        return next(parameter.default for parameter in parameters if parameter.name == name)
     return {"schedule": "constant", "optimizer": None}.get(name, _DEFAULT_KINDS.get(path))
 
 

@@ -93,7 +93,7 @@ def validate(model: Model) -> Validation:
         residual=root_mean_square(local) ** 2,
         peak=float(local.max()) / max(root_mean_square(local), 1e-300),
         peak_at=user_coordinates(problem, points.coordinates[local.argmax()]),
-        crowded=_crowded(problem, points.coordinates, local**2),
+        crowded=_crowded(problem, points.coordinates, local),
         spread=_spread(model),
     )
 
@@ -109,12 +109,14 @@ def _spread(model: Model) -> float:
     return float(np.clip(np.std(values, axis=1).max(), _LEAST_SPREAD, 1))
 
 
-def _crowded(problem: Problem, coordinates: Array, squares: Array) -> dict[str, float]:
+def _crowded(problem: Problem, coordinates: Array, sizes: Array) -> dict[str, float]:
+    # A single point near a corner must not outweigh a whole band.
+    squares = np.minimum(sizes, np.quantile(sizes, 0.99)) ** 2
     return {
         coordinate.name: end
         for coordinate, positions in zip(problem.coordinates, coordinates.T, strict=True)
         for end in (-1.0, 1.0)
-        if not coordinate.periodic and squares[end * positions > 0.5].sum() > 0.75 * squares.sum()
+        if not coordinate.periodic and squares[end * positions > 0.5].sum() > 0.7 * squares.sum()
     }
 
 

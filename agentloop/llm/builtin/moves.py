@@ -231,6 +231,8 @@ class Moves:
             yield self._idea({"weighting": "causal"}, 0.6, "Solve early times before late ones.")
             if spec.constraints.initial == "soft" and spec.windows == 1:
                 yield self._idea({"training": "windows"}, 0.5, "March through time.")
+        for own in self._budget.activations:
+            yield self._idea({"activation": own}, 0.6, "The user offers this activation.")
         if kind in ("adam", "soap"):
             yield self._idea({"activation.adaptive": 10}, 0.4, "Trained slopes sharpen features sooner.")
             if spec.network.kind == "mlp":

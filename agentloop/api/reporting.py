@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
@@ -35,20 +33,13 @@ def report(run: Path, *, out: Path | None = None) -> Path:
 
 @contextmanager
 def _survey(task: Task, weights: bytes) -> Iterator[Survey]:
-    """On one thread: beside a search that has every core, two spend most of their time waiting."""
-    import torch
-
     from agentloop.pinn import sheet, storage
+    from agentloop.pinn.threads import computing
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1), torch.inference_mode():
-            model = storage.load(task.problem, task.facts, weights).model
-            # A model may divide the region in its own way, and its points must know their part.
-            yield Survey(replace(task, problem=model.problem), partial(sheet.evaluate, model))
-    finally:
-        torch.set_num_threads(threads)
+    with computing():
+        model = storage.load(task.problem, task.facts, weights).model
+        # A model may divide the region in its own way, and its points must know their part.
+        yield Survey(replace(task, problem=model.problem), partial(sheet.evaluate, model))
 
 
 def _write(page: Path, html: str) -> None:

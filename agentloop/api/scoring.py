@@ -60,8 +60,7 @@ class Judge:
     @property
     def points(self) -> Array:
         """Of the reference, in the user's units."""
-        offsets, sizes = np.array([(c.scale.offset, c.scale.size) for c in self._task.problem.coordinates]).T
-        return np.asarray(self._points * sizes + offsets)
+        return self._task.statement.frame.user(self._points)
 
     def errors_of(self, values: Mapping[str, Array]) -> Errors:
         """From the outputs at the points."""

@@ -1,10 +1,10 @@
 """Stored models against a reference, after their runs. The task is read once, however many there are."""
 
-import numpy as np
-import torch
+from functools import lru_cache
 
 from agentloop.pinn import storage
 from agentloop.pinn.sheet import evaluate
+from agentloop.pinn.threads import computing
 from agentloop.problem.model import Array
 from agentloop.problem.task import Task
 
@@ -12,15 +12,14 @@ from agentloop.problem.task import Task
 class Examiner:
     def __init__(self, task: Task, coordinates: Array, outputs: list[str]) -> None:
         self._task, self._outputs = task, outputs
-        self._points = task.problem.locate(coordinates)[0]
+        # A model may divide the region in its own way, and its points must know their part.
+        self._located = lru_cache(maxsize=2)(lambda problem: problem.locate(coordinates)[0])
 
-    @torch.inference_mode()
+    @computing()
     def values(self, weights: bytes, *, untrained: bool = False) -> dict[str, Array]:
         """As `predict` gives them. Untrained, every parameter is zero, and only exact conditions remain."""
-        problem = self._task.problem
-        model = storage.load(problem, self._task.facts, weights).model
+        model = storage.load(self._task.problem, self._task.facts, weights).model
         if untrained:
             model.parameters.zero_()
-        with np.errstate(all="ignore"):
-            columns = evaluate(model, [problem.outputs[name] for name in self._outputs], self._points)
-        return dict(zip(self._outputs, columns, strict=True))
+        wanted = [model.problem.outputs[name] for name in self._outputs]
+        return dict(zip(self._outputs, evaluate(model, wanted, self._located(model.problem)), strict=True))

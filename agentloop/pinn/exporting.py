@@ -18,7 +18,8 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.poles import poles
 from agentloop.pinn.products import AxisInputs
 from agentloop.pinn.program import Program
-from agentloop.pinn.solution import Solution, one_thread
+from agentloop.pinn.solution import Solution
+from agentloop.pinn.threads import on_threads
 from agentloop.pinn.tracing import recorded
 from agentloop.problem.frame import Probes
 from agentloop.problem.model import Jet
@@ -164,7 +165,7 @@ def exported(solution: Solution) -> bytes:
     frame = solution.task.statement.frame
     points = frame.user(solution.model.problem.interior.sample(50, Probes()).coordinates)
     example, expected = torch.tensor(points), solution.evaluate(points)[0]
-    with one_thread():
+    with on_threads(1):
         any_count = ({0: torch.export.Dim.DYNAMIC},)
         program = torch.export.export(_Exported(solution), (example,), dynamic_shapes=any_count)
         found = program.module()(example).numpy()

@@ -5,11 +5,10 @@ import hashlib
 import math
 import time
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
 from agentloop.errors import InputError
@@ -31,6 +30,7 @@ from agentloop.pinn.model import Model
 from agentloop.pinn.polish import grown_model
 from agentloop.pinn.scorer import Scorer
 from agentloop.pinn.sheet import evaluate
+from agentloop.pinn.threads import computing
 from agentloop.pinn.trainer import DivergedError, Trainer
 from agentloop.pinn.validation import even_points, unresolved, validate, variation
 from agentloop.problem.places import selected
@@ -39,7 +39,6 @@ from agentloop.problem.task import Task, load
 from agentloop.spec.cost import RefusedDesignError, plan
 
 _REPORT_SECONDS = 0.1
-_thread_pools = cache(ThreadpoolController)
 
 
 @lru_cache(maxsize=4)
@@ -80,13 +79,12 @@ def run_job(
 ) -> tuple[JobResult, bytes | None]:
     """`models` holds the weights that the job names. A numerical failure is a result, not an exception."""
     task = _parsed(source.model_dump_json())
-    torch.set_num_threads(threads)
 
     def stored(name: str) -> storage.Stored:
         return storage.load(task.problem, task.facts, models[name], device)
 
     try:
-        with _thread_pools().limit(limits=threads), torch.inference_mode(), np.errstate(all="ignore"):
+        with computing(threads):
             if isinstance(job, EstimateJob):
                 return estimate(stored(job.model), [stored(peer) for peer in job.peers]), None
             rng = np.random.default_rng(job.seed)

@@ -1,46 +1,31 @@
 """A trained model in the user's units."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from agentloop.arrays import real_array
 from agentloop.errors import InputError
 from agentloop.pinn import storage
 from agentloop.pinn.sheet import evaluate
+from agentloop.pinn.threads import computing, on_threads
 from agentloop.problem.model import Array
 from agentloop.problem.places import selected
 from agentloop.problem.source import TaskSource
 from agentloop.problem.task import load
 
-_thread_pools = cache(ThreadpoolController)
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Beside a search that has every core, two threads spend most of their time waiting for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with _thread_pools().limit(limits=1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
 
 class Solution:
     def __init__(self, source: TaskSource, weights: bytes) -> None:
         self.task = load(source)
-        with one_thread():
+        with on_threads(1):
             self.model = storage.load(self.task.problem, self.task.facts, weights).model
         problem = self.model.problem
         self._express = cache(problem.express)
-        self._offsets, self._sizes = np.array([(c.scale.offset, c.scale.size) for c in problem.coordinates]).T
+        frame = self.task.statement.frame
+        self._offsets, self._sizes = frame.offsets, frame.sizes
         self.coordinates = tuple(coordinate.name for coordinate in problem.coordinates)
         self.outputs = (*problem.fields, *(function.name for function in problem.unknown_functions))
         self.bounds = {
@@ -73,7 +58,7 @@ class Solution:
         wanted = list(map(self._express, expressions))
         values = np.full((*points.shape[:-1], len(wanted)), np.nan)
         chosen = np.asarray(np.isfinite(points).all(axis=-1))
-        with self._evaluating():
+        with computing():
             located, inside = self.model.problem.locate((points[chosen] - self._offsets) / self._sizes)
             chosen[chosen] = inside
             if inside.any():
@@ -84,19 +69,13 @@ class Solution:
         """The outputs and then the expressions, as columns, and which points lie in the region."""
         problem = self.model.problem
         wanted = [*(problem.outputs[name] for name in self.outputs), *map(self._express, expressions)]
-        with self._evaluating():
+        with computing():
             located, inside = problem.locate((points - self._offsets) / self._sizes)
             return np.stack(evaluate(self.model, wanted, located), axis=1), inside
 
     def contains(self, points: Array) -> NDArray[np.bool_]:
-        with self._evaluating():
+        with computing():
             return self.model.problem.locate((points - self._offsets) / self._sizes)[1]
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        # A point so far away that it overflows is outside, like any other.
-        with one_thread(), torch.inference_mode(), np.errstate(over="ignore", invalid="ignore"):
-            yield
 
     def __repr__(self) -> str:
         ranges = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in self.bounds.items())

@@ -21,6 +21,7 @@ from agentloop.problem.files import read_task
 from agentloop.problem.source import TaskSource
 from agentloop.problem.task import load
 from agentloop.spec.cost import plan
+from tests.api.test_surface import SPECTRAL
 from tests.stand_ins import Stage, design, events_of, sensible
 
 ROOT = Path(__file__).parents[2]
@@ -113,6 +114,15 @@ def test_blind_runs_are_scored_as_predict_would_and_compare_agrees(study, tmp_pa
     assert (row.final, row.untrained) == pytest.approx((error, of_the_chord), rel=1e-2)
     assert main(["compare", row.run, "--references", str(references), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["rows"][0]["final"] == pytest.approx(error, rel=1e-9)
+
+
+def test_a_model_in_subdomains_is_scored_as_its_training_scored_it(run, tmp_path):
+    (tmp_path / "rod.toml").write_text(ROD + '[reference]\nu = "sin(x)"')
+    spec = SPECTRAL | {"subdomains": {"x": 3}}
+    trained = api.train(tmp_path / "rod.toml", spec, out=run, backends=Stage(run=run_job).backends)
+    (row,) = api.compare([run]).rows
+    assert row.final == pytest.approx(trained.summary.best.metrics.relative_l2)
+    assert row.final < 1e-2
 
 
 def test_compare_groups_runs_that_differ_only_in_their_seed(study):

@@ -1,6 +1,7 @@
 """Signs that a small residual means nothing. Each function gives the reason in plain words, or None."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +15,20 @@ from agentloop.pinn.sheet import evaluate
 from agentloop.pinn.storage import Stored
 from agentloop.pinn.validation import even_points
 from agentloop.problem.check import out_of_table
+from agentloop.problem.model import Array
 from agentloop.spec.growth import witness
 from agentloop.spec.modes import modes
 
 _NOT_UNIQUE = 1e8
 """An amplification that a well-posed problem does not reach."""
+
+
+class Peer(NamedTuple):
+    """Another model of the same problem."""
+
+    residual: float
+    size: int
+    values: Array
 
 
 def non_uniqueness(model: Model) -> str | None:
@@ -37,12 +47,12 @@ def non_uniqueness(model: Model) -> str | None:
     return None
 
 
-def contradiction(stored: Stored, peers: Sequence[Stored]) -> str | None:
+def contradiction(stored: Stored, peers: Sequence[Peer]) -> str | None:
     """What a basis cannot resolve oscillates. A smooth residual that no model lowers cannot be removed."""
     model = stored.model
     is_stuck = any(
         abs(np.log(peer.residual / stored.residual)) < 0.05
-        and abs(np.log(peer.model.parameters.numel() / model.parameters.numel())) > 0.15
+        and abs(np.log(peer.size / model.parameters.numel())) > 0.15
         for peer in peers
     )
     if has_measurements(model) or stored.residual < 1e-8 or not is_stuck:

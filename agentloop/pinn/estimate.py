@@ -4,12 +4,12 @@ Error is about in proportion to the residual, by a factor that belongs to the pr
 same problem measure that factor: each differs from this one by about the error of the worse of the two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from agentloop.events.jobs import Estimated, Verdict
-from agentloop.pinn.doubts import contradiction, leaves_table, non_uniqueness
+from agentloop.pinn.doubts import Peer, contradiction, leaves_table, non_uniqueness
 from agentloop.pinn.handover import field_values
 from agentloop.pinn.inference import Linearization, Noise, has_measurements
 from agentloop.pinn.sheet import evaluate
@@ -34,7 +34,7 @@ def _variations(values: Array, residual: float) -> Array:
     return np.where(spreads < min(1e-3, 100 * residual), 1.0, spreads)
 
 
-def _error_from_peers(residual: float, peers: Sequence[Stored], differences: Sequence[float]) -> float:
+def _error_from_peers(residual: float, peers: Sequence[Peer], differences: Sequence[float]) -> float:
     others = np.maximum([peer.residual for peer in peers], residual)
     # A middle factor, since one peer may be a near copy of this model and one may be lost altogether.
     factor = np.exp(np.quantile(np.log(np.array(differences) / others + 1e-300), 0.6))
@@ -43,11 +43,16 @@ def _error_from_peers(residual: float, peers: Sequence[Stored], differences: Seq
     return float(max(residual * factor, rivals.max(initial=0) / 3))
 
 
-def estimate(stored: Stored, peers: Sequence[Stored]) -> Estimated:
+def _peer(stored: Stored) -> Peer:
+    return Peer(stored.residual, stored.model.parameters.numel(), _values(stored))
+
+
+def estimate(stored: Stored, peers: Iterable[Stored]) -> Estimated:
+    """Each peer is let go before the next is opened."""
     problem, values = stored.model.problem, _values(stored)
     variations = _variations(values, stored.residual)
-    closest = sorted(peers, key=lambda peer: peer.residual)
-    differences = [np.abs(_values(peer) - values) / variations[:, None] for peer in closest]
+    closest = sorted(map(_peer, peers), key=lambda peer: peer.residual)
+    differences = [np.abs(peer.values - values) / variations[:, None] for peer in closest]
     error, worst = stored.residual / float(variations.min()), stored.diagnostics.peak_at
     if closest:
         sizes = [float(np.sqrt(np.mean(difference**2, axis=1)).max()) for difference in differences]

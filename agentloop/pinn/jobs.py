@@ -86,7 +86,7 @@ def run_job(
     try:
         with computing(threads):
             if isinstance(job, EstimateJob):
-                return estimate(stored(job.model), [stored(peer) for peer in job.peers]), None
+                return estimate(stored(job.model), map(stored, job.peers)), None
             rng = np.random.default_rng(job.seed)
             if isinstance(job, PolishJob):
                 model = grown_model(stored(job.model), job.variant, job.budget, rng, device)

@@ -40,7 +40,7 @@ def _embed(old: Model, new: Model, rng: np.random.Generator) -> None:
             old.parameters[:, old_columns], new.parameters[:, new_columns], strict=True
         ):
             target.copy_(large.initial_parameters(rng))
-            large.embed(small, source, target)
+            large.embed(small, source.to(target), target)
     _copy_unknowns(old, new)
 
 

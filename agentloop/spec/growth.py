@@ -53,10 +53,13 @@ def finer_tensor(
 ) -> AlgorithmSpec:
     """Gain up to `most` digits along the least resolved coordinates, or `evenly` along all.
 
-    Digits grow in proportion to a degree, and by the degree in time for each tenfold of the windows.
+    Digits grow in proportion to a degree, and by the order in time for each tenfold of the windows.
     `steps` are those that the design took.
     """
     digits = {name: min(max(-math.log10(tail + 1e-17), 0.7), _DIGITS) for name, tail in unresolved.items()}
+    if facts.time and spec.windows > 1:
+        # Of a short series the last coefficient is not yet the error: the next one is.
+        digits[facts.time.name] *= 1 + 1 / degrees(spec, facts)[facts.coordinates.index(facts.time)]
     least = min(digits.values())
 
     def make(gain: float) -> AlgorithmSpec:
@@ -65,7 +68,7 @@ def finer_tensor(
             had = digits[coordinate.name]
             wanted = min(_DIGITS, (had if evenly else least) + gain)
             if wanted > had and coordinate.role == "time" and spec.windows > 1:
-                edits["training.count"] = spec.windows * 10 ** ((wanted - had) / degree)
+                edits["training.count"] = spec.windows * 10 ** ((wanted - had) / (degree + 1))
             elif wanted > had:
                 higher = min(degree * min(wanted / had, 4), 0.995 * HIGHEST_DEGREE)
                 edits[f"stretch.{coordinate.name}"] = higher / spec.features["degree"]

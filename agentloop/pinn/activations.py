@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import sympy
-import torch
 from torch import Tensor
 
 from agentloop.pinn.program import Program
@@ -49,12 +48,3 @@ ACTIVATIONS = {
 def activation_of(kind: str) -> Activation:
     """The kind of a user's own holds its formula."""
     return ACTIVATIONS.get(kind) or Activation(read_activation(kind))
-
-
-def bell(z: Tensor, order: int) -> list[Tensor]:
-    """exp(-z^2 / 2) and its derivatives, by the recurrence of the Hermite polynomials."""
-    # The floor keeps products of far tails out of the subnormal range, where arithmetic is very slow.
-    slopes = [torch.exp((-0.5 * z * z).clamp_(min=-60))]
-    for k in range(order):
-        slopes.append(-z * slopes[k] - k * slopes[k - 1])
-    return slopes

@@ -9,6 +9,7 @@ import numpy as np
 import sympy
 
 from agentloop.pinn.assembly import Assembly, Value
+from agentloop.problem.listing import Listing, Reading, constant, folded
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -64,8 +65,8 @@ def _power(x: Value, exponent: sympy.Rational) -> Value:
 
 
 _FUNCTIONS: dict[type, Callable[..., Value]] = {
-    sympy.Add: lambda *terms: reduce(operator.add, terms),
-    sympy.Mul: lambda *factors: reduce(operator.mul, factors),
+    sympy.Add: folded(operator.add),
+    sympy.Mul: folded(operator.mul),
     sympy.exp: _exp,
     sympy.tanh: _tanh,
     sympy.sin: partial(_wave, 1),
@@ -88,18 +89,14 @@ def assemble(
     definitions: Mapping[sympy.Symbol, sympy.Expr],
     known: Mapping[sympy.Symbol, Value],
 ) -> list[Value]:
-    values: dict[sympy.Expr, Value] = dict(known)
+    def read(node: sympy.Expr) -> Reading:
+        if node.is_Symbol:
+            return None
+        if node.is_number:
+            return constant(code.constant(node))
+        if node.is_Pow:
+            return partial(_power, exponent=node.exp), [node.base]
+        return _FUNCTIONS[node.func], node.args
 
-    def value(node: sympy.Expr) -> Value:
-        if node not in values:
-            if node.is_Symbol:
-                values[node] = value(definitions[node])
-            elif node.is_number:
-                values[node] = code.constant(node)
-            elif node.is_Pow:
-                values[node] = _power(value(node.base), node.exp)
-            else:
-                values[node] = _FUNCTIONS[node.func](*map(value, node.args))
-        return values[node]
-
-    return [value(expression) for expression in expressions]
+    listing = Listing(expressions, read, definitions)
+    return listing.run(listing.calls, {slot: known[symbol] for symbol, slot in listing.given.items()})

@@ -13,7 +13,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from agentloop.pinn.activations import ACTIVATIONS, bell
+from agentloop.pinn.activations import ACTIVATIONS
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.tracing import TRACING
 from agentloop.problem.facts import ProblemFacts
@@ -100,13 +100,22 @@ def spectral(tensors: Tensors, points: Tensor, periodic: Sequence[bool]) -> Deri
     return _product(factor)
 
 
+def _bell(z: Tensor, order: int) -> list[Tensor]:
+    """exp(-z^2 / 2) and its derivatives, by the recurrence of the Hermite polynomials."""
+    # The floor keeps products of far tails out of the subnormal range, where arithmetic is very slow.
+    slopes = [torch.exp((-0.5 * z * z).clamp_(min=-60))]
+    for k in range(order):
+        slopes.append(-z * slopes[k] - k * slopes[k - 1])
+    return slopes
+
+
 def _gaussians(tensors: Tensors, points: Tensor, periodic: Sequence[bool]) -> Derivatives:
     def factor(axis: int, order: int) -> Tensor:
         shapes = torch.stack([tensors["centres"][:, axis], tensors["widths"][:, axis]])
         (centres, widths), index = torch.unique(shapes, dim=1, return_inverse=True)
         images = math.ceil(4.5 * float(widths.max())) + 1 if periodic[axis] else 0
         offsets = (points[:, axis, None] - centres + 2 * image for image in range(-images, images + 1))
-        table = reduce(torch.add, (bell(offset / widths, order)[order] for offset in offsets))
+        table = reduce(torch.add, (_bell(offset / widths, order)[order] for offset in offsets))
         return torch.index_select(table / widths**order, 1, index)
 
     return _product(factor)

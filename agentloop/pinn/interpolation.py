@@ -9,7 +9,7 @@ import torch
 from numpy.polynomial.polynomial import polyder
 from torch import Tensor
 
-from agentloop.problem.lookup import _HERMITE, Table
+from agentloop.problem.lookup import HERMITE, Table
 
 
 def interpolated(table: Table, orders: Sequence[int], arguments: Sequence[Tensor]) -> Tensor:
@@ -31,7 +31,7 @@ def _basis(knots: Tensor, argument: Tensor, order: int) -> Iterator[tuple[int, T
         descending = polyder(coefficients, order)[::-1].tolist()
         return reduce(lambda total, next: total * inside + next, descending, torch.zeros_like(inside))
 
-    for (end, datum), coefficients in _HERMITE.items():
+    for (end, datum), coefficients in HERMITE.items():
         weight = cubic(coefficients, order)
         if order == 0:
             weight = weight + (position - inside) * cubic(coefficients, 1)

@@ -20,12 +20,12 @@ def material_of(problem: Problem, region: Region, points: Tensor) -> Tensor:
         return torch.zeros_like(points[:, 0], dtype=torch.long)
     moved = _nudged(region, points)
     sides = torch.stack([1 - 2 * _contains(divider, moved).double() for divider in region.dividers], 1)
-    return (sides @ torch.tensor(region._signatures.T.copy())).argmax(1)
+    return (sides @ torch.tensor(region.signatures.T.copy())).argmax(1)
 
 
 def _nudged(region: Region, points: Tensor) -> Tensor:
     """The first step serves every point that is not on the outline, so only the rest try the others."""
-    steps = torch.tensor(np.vstack([distance * region._directions for distance in (NUDGE, ROUNDING)]))
+    steps = torch.tensor(np.vstack([distance * region.directions for distance in (NUDGE, ROUNDING)]))
     moved = (points + steps[0]).clamp(TOLERANCE - 1, 1 - TOLERANCE)
     if not region.solid.shapes:
         return moved

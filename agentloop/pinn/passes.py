@@ -23,7 +23,7 @@ _EAGER = ContextVar("eager", default=False)
 
 @contextmanager
 def eager() -> Iterator[None]:
-    """What is built in this block uses torch operations alone, as on a GPU, so that torch can trace it."""
+    """What is built in this block uses torch operations alone, as on a GPU. Tests hold the kernels to it."""
     token = _EAGER.set(True)
     try:
         yield

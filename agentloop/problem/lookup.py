@@ -15,7 +15,7 @@ from agentloop.problem.model import Array
 from agentloop.problem.tables import read_table
 
 # Cubic Hermite polynomials on [0, 1], by (end of the interval, order of the datum there).
-_HERMITE = {(0, 0): (1, 0, -3, 2), (0, 1): (0, 1, -2, 1), (1, 0): (0, 0, 3, -2), (1, 1): (0, 0, -1, 1)}
+HERMITE = {(0, 0): (1, 0, -3, 2), (0, 1): (0, 1, -2, 1), (1, 0): (0, 0, 3, -2), (1, 1): (0, 0, -1, 1)}
 
 
 class Table:
@@ -75,7 +75,7 @@ def _basis(knots: Array, argument: Array, order: int) -> list[tuple[int, Any, Ar
     position = (argument - knots[interval]) / width
     inside = np.clip(position, 0, 1)
     basis = []
-    for (end, datum), coefficients in _HERMITE.items():
+    for (end, datum), coefficients in HERMITE.items():
         weight = polynomial.polyval(inside, polynomial.polyder(coefficients, order))
         if order == 0:
             weight = weight + (position - inside) * polynomial.polyval(

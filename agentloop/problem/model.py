@@ -18,6 +18,8 @@ from agentloop.problem.facts import Category, Role
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Box = tuple[Array, Array]
+"""The low and the high corner."""
 Draw = Callable[[int, int], Array]
 """Gives `count` points of the unit cube of a `dimension`; each call gives new ones."""
 
@@ -96,7 +98,7 @@ class Place(Protocol):
     """Where a term holds."""
 
     @property
-    def box(self) -> tuple[Array, Array] | None:
+    def box(self) -> Box | None:
         """The low and high corners, equal along fixed coordinates, if the place is a whole such box."""
 
     @property
@@ -137,7 +139,7 @@ class Problem:
     unknown_functions: tuple[UnknownFunction, ...]
     terms: tuple[Term, ...]
     interior: Place
-    material_boxes: tuple[tuple[Array, Array], ...]
+    material_boxes: tuple[Box, ...]
     """The bounding box of each material. Fields are smooth inside a material, and need not be across."""
     singular_points: Array
     """Shape (points, coordinates), with NaN along the coordinates in which the singularity extends."""

@@ -9,7 +9,7 @@ import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import TOLERANCE, Mask, Probes
-from agentloop.problem.model import Array, Draw, Indices, Points
+from agentloop.problem.model import Array, Box, Draw, Indices, Points
 from agentloop.problem.notation import normal_symbol, outer_symbol
 from agentloop.problem.region import Region, Test
 from agentloop.problem.shapes import Plane, Shape
@@ -87,7 +87,7 @@ class Part:
         return len(self.low) - len(self.fixed) - bool(self.shapes and not self.plane)
 
     @cached_property
-    def box(self) -> tuple[Array, Array] | None:
+    def box(self) -> Box | None:
         if not self.pieces or (self.shapes and not self.plane):
             return None
         if not self.shapes and not self.region.is_box and set(self.region.frame.space) - set(self.fixed):

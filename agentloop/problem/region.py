@@ -8,7 +8,7 @@ import numpy as np
 from sympy import Symbol
 
 from agentloop.problem.frame import TOLERANCE, Frame, Mask, Probes
-from agentloop.problem.model import Array, Indices, Points
+from agentloop.problem.model import Array, Box, Indices, Points
 from agentloop.problem.roots import sign_changes
 from agentloop.problem.shapes import Combination, Plane, Shape
 
@@ -46,7 +46,7 @@ class Region:
         """Move each point just into the region and off every surface; and say for which that was possible."""
         moved, inside = points.copy(), np.zeros(len(points), dtype=bool)
         pending = np.flatnonzero((np.abs(points) <= 1 + reach).all(axis=1))
-        for step in (distance * direction for distance in (NUDGE, reach) for direction in self._directions):
+        for step in (distance * direction for distance in (NUDGE, reach) for direction in self.directions):
             if not len(pending):
                 break
             trial = np.clip(points[pending] + step, -1 + TOLERANCE, 1 - TOLERANCE)
@@ -56,7 +56,7 @@ class Region:
         return moved, inside
 
     @cached_property
-    def _directions(self) -> Array:
+    def directions(self) -> Array:
         """The first points downwards, so that a point on a plane belongs to the inner side."""
         spread = 2 * Probes()(32, len(self.frame)) - 1
         return np.vstack([-(0.75 + spread[0] / 4) * np.sign(self.frame.sizes), spread])
@@ -114,7 +114,7 @@ class Region:
             columns.append(np.interp(unit[:, axis], np.linspace(0, 1, len(cuts)), cuts))
         return np.column_stack(columns)
 
-    def bounding_box(self, points: Array) -> tuple[Array, Array]:
+    def bounding_box(self, points: Array) -> Box:
         """The smallest box around the points that ends on cuts."""
         low = [
             cuts[cuts <= least + 2 * NUDGE][-1] for cuts, least in zip(self.cuts, points.min(0), strict=True)
@@ -146,22 +146,22 @@ class Region:
         return np.column_stack([np.where(divider.contains(points), -1.0, 1.0) for divider in self.dividers])
 
     @cached_property
-    def _signatures(self) -> Array:
+    def signatures(self) -> Array:
         """For each material, the side of each divider on which it lies."""
         signatures: Array = np.unique(self._sides(self.inner_probes), axis=0)
         return signatures
 
     @property
     def materials(self) -> int:
-        return len(self._signatures) if self.dividers else 1
+        return len(self.signatures) if self.dividers else 1
 
     def material(self, points: Array) -> Indices:
         if not self.dividers:
             return np.zeros(len(points), dtype=np.intp)
-        nearest: Indices = (self._sides(points) @ self._signatures.T).argmax(axis=1)
+        nearest: Indices = (self._sides(points) @ self.signatures.T).argmax(axis=1)
         return nearest
 
     @cached_property
-    def material_boxes(self) -> tuple[tuple[Array, Array], ...]:
+    def material_boxes(self) -> tuple[Box, ...]:
         material = self.material(self.inner_probes)
         return tuple(self.bounding_box(self.inner_probes[material == each]) for each in range(self.materials))

@@ -12,7 +12,8 @@ import sympy
 from sympy import Expr, Symbol
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from agentloop.problem.model import Array, Jet, Problem
+from agentloop.problem.listing import Listing, Reading, constant, folded
+from agentloop.problem.model import Array, Jet
 
 Arguments = Mapping[str, tuple[Symbol, ...]]
 """What each unknown function depends on."""
@@ -62,16 +63,6 @@ def chain_rule(expr: Expr, coordinates: Sequence[Symbol], arguments: Arguments, 
     return sympy.Add(partial(expr, coordinates[axis]), *through_jets)
 
 
-def total_derivative(expr: Expr, problem: Problem, axis: int) -> Expr:
-    """d expr / d (scaled coordinate `axis`), through the fields and the unknown functions."""
-    arguments = {function.name: function.arguments for function in problem.unknown_functions}
-    return chain_rule(expr, [coordinate.symbol for coordinate in problem.coordinates], arguments, axis)
-
-
-def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda *values: functools.reduce(function, values)
-
-
 def _piecewise(*pairs: tuple[Any, Any]) -> Any:
     result: Any = np.nan
     for value, condition in reversed(pairs):
@@ -80,13 +71,13 @@ def _piecewise(*pairs: tuple[Any, Any]) -> Any:
 
 
 NUMPY: dict[type, Callable[..., Any]] = {
-    sympy.Add: _folded(operator.add),
-    sympy.Mul: _folded(operator.mul),
+    sympy.Add: folded(operator.add),
+    sympy.Mul: folded(operator.mul),
     sympy.Pow: operator.pow,
-    sympy.Min: _folded(np.minimum),
-    sympy.Max: _folded(np.maximum),
-    sympy.And: _folded(np.logical_and),
-    sympy.Or: _folded(np.logical_or),
+    sympy.Min: folded(np.minimum),
+    sympy.Max: folded(np.maximum),
+    sympy.And: folded(np.logical_and),
+    sympy.Or: folded(np.logical_or),
     sympy.Not: np.logical_not,
     sympy.ITE: np.where,
     sympy.Lt: np.less,
@@ -122,33 +113,28 @@ def _constant(node: sympy.Basic) -> Any:
 def evaluator(exprs: Sequence[Expr], symbols: Sequence[Symbol]) -> Callable[..., list[Array]]:
     """A function of one array per symbol that gives each expression's values, in the arrays' joint shape.
 
-    The expressions become a list of NumPy calls, each shared subexpression once. No source code is
-    generated, so no name can become code and no constant loses digits in print. Undefined values are NaN.
+    Undefined values are NaN.
     """
-    slots: dict[sympy.Basic, int] = {symbol: slot for slot, symbol in enumerate(symbols)}
-    steps: list[tuple[Callable[..., Any], list[int]]] = []
+    positions = {symbol: position for position, symbol in enumerate(symbols)}
 
-    def slot_of(node: sympy.Basic) -> int:
-        if node not in slots:
-            if node.is_Symbol:
-                raise ValueError(f"no value is given for {node}")
-            if node.args:
-                function = getattr(node, "_imp_", None) or NUMPY[type(node)]
-                steps.append((function, [slot_of(argument) for argument in node.args]))
-            else:
-                steps.append((functools.partial(operator.getitem, [_constant(node)], 0), []))
-            slots[node] = len(symbols) + len(steps) - 1
-        return slots[node]
+    def read(node: sympy.Basic) -> Reading:
+        if node in positions:
+            return None
+        if node.is_Symbol:
+            raise ValueError(f"no value is given for {node}")
+        if node.args:
+            return getattr(node, "_imp_", None) or NUMPY[type(node)], node.args
+        return constant(_constant(node))
 
-    results = [slot_of(sympy.S(expr) if isinstance(expr, int | float) else expr) for expr in exprs]
+    listing = Listing(exprs, read)
 
     def evaluate(*arguments: Any) -> list[Array]:
-        values = [np.asarray(argument, dtype=float) for _, argument in zip(symbols, arguments, strict=True)]
-        shape = np.broadcast_shapes(*{value.shape for value in values})
+        arrays = [np.asarray(argument, dtype=float) for _, argument in zip(symbols, arguments, strict=True)]
+        shape = np.broadcast_shapes(*{array.shape for array in arrays})
+        given = {slot: arrays[positions[symbol]] for symbol, slot in listing.given.items()}
         with np.errstate(all="ignore"):
-            for function, operands in steps:
-                values.append(function(*[values[slot] for slot in operands]))
-        return [np.full(shape, values[slot], dtype=float) for slot in results]
+            results = listing.run(listing.calls, given)
+        return [np.full(shape, result, dtype=float) for result in results]
 
     return evaluate
 

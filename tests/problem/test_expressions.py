@@ -12,7 +12,7 @@ from agentloop.errors import InputError
 from agentloop.problem.document import parse_document
 from agentloop.problem.model import Jet
 from agentloop.problem.scope import Scope
-from agentloop.problem.symbolic import evaluate, evaluator, number, total_derivative
+from agentloop.problem.symbolic import chain_rule, evaluate, evaluator, number
 from tests.problem.support import HEAT, edited, named, source, task_of
 
 NAMES = edited(HEAT, "D = 0.1", "D = 0.1\nE = 2\nI = 3\nlambda = 5\ngamma = 7\nT_a = 11\nnu = 13\nsin = 17")
@@ -130,12 +130,13 @@ def test_evaluator_handles_second_derivatives(text):
     assert_allclose(function(at)[1], differences, rtol=1e-5)
 
 
-def test_total_derivative_passes_through_an_unknown_function_of_a_field():
+def test_the_chain_rule_passes_through_an_unknown_function_of_a_field():
     problem = named("unknown_conductivity").problem
     k, slope, field, gradient = (Jet(name, (order,)).symbol for name in ("k", "T") for order in (0, 1))
     x = problem.coordinates[0].symbol
     expected = field * k + x * gradient * k + x * field * slope * gradient
-    assert (total_derivative(x * field * k, problem, 0) - expected).expand() == 0
+    arguments = {function.name: function.arguments for function in problem.unknown_functions}
+    assert (chain_rule(x * field * k, [x], arguments, 0) - expected).expand() == 0
 
 
 def test_express_gives_user_units():

@@ -86,13 +86,17 @@ def test_tpe_learns_from_the_trials_and_random_search_does_not():
     def score(spec):
         return abs(math.log10(spec.sampling["points"] / 60)) + (spec.network.kind != "linear")
 
-    tried = [answer("random", asking(seed)) for seed in range(30)]
+    def draw(name, request):
+        """Before the cost model has its say, whose every change would give other answers."""
+        return next(open_sampler(name).draws(request))
+
+    tried = [draw("random", asking(seed)) for seed in range(30)]
     trials = tuple(Trial(spec=spec, score=score(spec)) for spec in tried)
     random, tpe = (
-        statistics.median(score(answer(name, asking(100 + seed, trials))) for seed in range(9))
+        statistics.mean(score(draw(name, asking(100 + seed, trials))) for seed in range(20))
         for name in ("random", "tpe")
     )
-    assert tpe < random - 0.5
+    assert tpe < random - 1
 
 
 def test_tpe_without_optuna_says_what_to_install(monkeypatch):

@@ -18,7 +18,8 @@ from agentloop.problem.blinding import blinded
 from agentloop.problem.source import TaskSource
 from agentloop.report import comparison_tables as tables
 from agentloop.report.comparison import Comparison, compared
-from agentloop.report.comparison_rows import row, seconds
+from agentloop.report.comparison_rows import row
+from agentloop.report.summary import seconds_open
 
 
 class Entrant(NamedTuple):
@@ -34,9 +35,8 @@ def compare(runs: Sequence[Path], *, references: Path | None = None, out: Path |
         raise InputError("Give at least one run.")
     states = [Fold.of(read_entries(folder)).state for folder in folders]
     tasks, arms = _task_names(states), _arm_names(states)
-    if len({(task, arm, s.settings.seed) for task, arm, s in zip(tasks, arms, states, strict=True)}) < len(
-        arms
-    ):
+    seeds = [state.settings.seed for state in states]
+    if len(set(zip(tasks, arms, seeds, strict=True))) < len(states):
         # They differ in something else, such as their prompts.
         arms = [os.fspath(folder.path) for folder in folders]
     sources: dict[str, TaskSource] = {}
@@ -91,7 +91,7 @@ def tabulate(
             "task": task,
             "arm": arm,
             "run": str(folder.path),
-            "seconds": seconds(entries) if timed else None,
+            "seconds": seconds_open(entries) if timed else None,
         }
         scoring = partial(judge.errors, folder) if judge.reference else None
         rows.append(row(Fold.of(entries), labels, scoring, judge.constants, has_writer))

@@ -10,10 +10,10 @@ import anyio.to_thread
 import orjson
 
 from agentloop.errors import InputError
-from agentloop.events.calls import Prompt, Reply, Usage
+from agentloop.events.calls import Prompt, Reply
 from agentloop.events.design import DesignRequest, Proposal, Request
 from agentloop.llm import designers
-from agentloop.llm.designer import Designer
+from agentloop.llm.designer import Designer, FreeDesigner
 from agentloop.llm.settings import DesignerSettings
 from agentloop.spec.algorithm import AlgorithmSpec
 
@@ -49,13 +49,9 @@ def has_price(settings: DesignerSettings) -> bool:
 
 
 @dataclass(frozen=True)
-class _Custom:
+class _Custom(FreeDesigner):
     name: str
     design: DesignFunction
-    reads_prompts = False
-
-    def worst_case(self, request: Request, prompt: Prompt | None) -> Usage:
-        return Usage()
 
     async def answer(self, request: Request, prompt: Prompt | None) -> Reply:
         if not isinstance(request, DesignRequest):
@@ -75,6 +71,3 @@ class _Custom:
             )
         proposal = dict(Proposal.unclaimed(AlgorithmSpec())) | {"spec": found}
         return orjson.dumps(proposal, default=dict, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-
-    async def aclose(self) -> None:
-        """It holds nothing."""

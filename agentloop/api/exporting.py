@@ -16,8 +16,8 @@ from agentloop.events.folder import RunFolder
 from agentloop.events.log import read_entries
 from agentloop.evolution.fold import Fold
 from agentloop.report import vtk
-from agentloop.report.comparison_tables import _csv
 from agentloop.report.plain import one_line
+from agentloop.report.spreadsheet import as_csv
 from agentloop.report.summary import Summary
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def export(
         yield from view.files([*solution.outputs, *expressions])
         yield "model.pt2", exported(solution)
         yield "spec.json", best.spec.model_dump_json(indent=2).encode()
-        yield "trainings.csv", _csv(found.trainings()).encode()
+        yield "trainings.csv", as_csv(found.trainings()).encode()
 
     _write(target, itertools.chain([(MANIFEST, _manifest(found.summary, solution, view))], files()))
     return target

@@ -1,31 +1,26 @@
 """Wiring: one process takes a run over, and conducts it until it ends or is suspended."""
 
-import asyncio
 import platform
 import signal
 import threading
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
-    contextmanager,
     nullcontext,
 )
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial
 from importlib.metadata import version
-from typing import NamedTuple, ParamSpec, TextIO, TypeVar
+from typing import NamedTuple, TextIO
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
-from anyio.from_thread import start_blocking_portal
-from anyio.lowlevel import checkpoint
 
 from agentloop.agents.calling import Switchboard
-from agentloop.agents.coordinator import NAME, Service, conduct, first_leaf
+from agentloop.agents.coordinator import NAME, Service, conduct
 from agentloop.agents.designing import DesignAgent
 from agentloop.agents.executor import Executor, Worker, local_places, open_executor
 from agentloop.agents.journal import Journal, SuspensionError
@@ -35,12 +30,10 @@ from agentloop.api.options import validated
 from agentloop.api.reading import POLL
 from agentloop.errors import InputError
 from agentloop.events.folder import RunFolder
-from agentloop.events.jobs import JobResult
 from agentloop.events.log import read_entries
 from agentloop.events.settings import Agent, Operations, SearchSettings
 from agentloop.events.types import Event, RunOpened
 from agentloop.evolution import policy
-from agentloop.evolution.state import State
 from agentloop.llm.designer import Designer
 from agentloop.llm.prompts import load_kit
 from agentloop.llm.settings import DesignerSettings
@@ -48,8 +41,6 @@ from agentloop.report.forecast import forecast
 from agentloop.report.plain import fitted, plain
 from agentloop.report.progress import show_progress
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Listener = Callable[[Event], object]
 
 
@@ -222,66 +213,3 @@ async def _suspend_on(signals: AsyncIterator[signal.Signals], *, task_status: Ta
     task_status.started()
     async for received in signals:
         raise SuspensionError(f"Interrupted by {received.name}.")
-
-
-def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
-    """Run an event loop. Ctrl-C cancels the work, waits for it to clean up, and is then raised."""
-
-    async def unwrapped() -> T:
-        with first_failure():
-            return await work()
-
-    if not _loop_is_running():
-        return anyio.run(unwrapped)
-    with start_blocking_portal() as portal:
-        return portal.call(unwrapped)
-
-
-def blocking(twin: Callable[P, Awaitable[T]]) -> Callable[P, T]:
-    @wraps(twin)
-    def call(*arguments: P.args, **named: P.kwargs) -> T:
-        return run_blocking(partial(twin, *arguments, **named))
-
-    call.__name__ = call.__qualname__ = twin.__name__.removesuffix("_async")
-    return call
-
-
-def _loop_is_running() -> bool:
-    """As in a notebook. Another loop then needs a thread of its own."""
-    try:
-        return asyncio.get_running_loop().is_running()
-    except RuntimeError:
-        return False
-
-
-@contextmanager
-def first_failure() -> Iterator[None]:
-    """Of failures that left a task group together, the first tells the story."""
-    try:
-        yield
-    except ExceptionGroup as group:
-        raise first_leaf(group) from group
-
-
-def run_again(folder: RunFolder, jobs: Sequence[tuple[State, str]], backends: Backends) -> list[JobResult]:
-    """The results of jobs that a log records, each given by a state that holds it and its key."""
-    results: dict[int, JobResult] = {}
-    batches: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for index, (state, _) in enumerate(jobs):
-        had = state.opened.operations if state.opened else Operations()
-        batches[had.device, had.threads].append(index)
-
-    async def run_one(executor: Executor, index: int) -> None:
-        state, key = jobs[index]
-        request = state.jobs[key].event
-        results[index], _ = await executor.run(folder, state.start.source, request, lambda _: checkpoint())
-
-    async def run_all() -> None:
-        for (device, threads), batch in batches.items():
-            hardware = open_hardware(Operations(device=device, threads=threads), len(batch), backends)
-            async with hardware as (_, executor), anyio.create_task_group() as running:
-                for index in batch:
-                    running.start_soon(run_one, executor, index)
-
-    run_blocking(run_all)
-    return [results[index] for index in range(len(jobs))]

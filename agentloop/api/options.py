@@ -32,7 +32,7 @@ SEARCH_OPTIONS = (
 )
 DESIGNER_OPTIONS = tuple(DesignerSettings.model_fields)
 # A search has no threads to set: their number changes the last bits of a training, and so the digest.
-_OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name not in ("designers", "threads"))
+OPERATION_OPTIONS = tuple(name for name in Operations.model_fields if name not in ("designers", "threads"))
 
 
 def read_file(path: Path, parse: Callable[[str], T]) -> T:
@@ -68,7 +68,7 @@ def read_layers(settings_file: Path | None, options: Layer) -> list[Layer]:
 
 def checked(layer: Layer, folder: Path = Path()) -> Layer:
     """The layer with its `start` read. Paths in it are relative to the folder."""
-    _check_names("setting", layer, (*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
+    _check_names("setting", layer, (*SEARCH_OPTIONS, *OPERATION_OPTIONS, *DESIGNER_OPTIONS, "agents"))
     _check_names("agent", layer.get("agents", {}), AGENTS)
     for agent, own in layer.get("agents", {}).items():
         _check_names(f"setting of the {agent} agent", own, DESIGNER_OPTIONS)
@@ -159,7 +159,7 @@ def _activations(given: object, start: Sequence[AlgorithmSpec], earlier: Sequenc
 def operations(base: Operations, layers: Sequence[Layer]) -> Operations:
     fields = dict(base)
     for layer in layers:
-        fields |= _only(_OPERATION_OPTIONS, layer)
+        fields |= _only(OPERATION_OPTIONS, layer)
     fields["designers"] = {
         agent: (_sampler(base, agent, layers) or _designer(base, agent, layers)).model_dump(mode="json")
         for agent in AGENTS

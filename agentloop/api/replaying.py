@@ -169,7 +169,8 @@ def _check_model(entry: Entry, folder: RunFolder, model: str) -> None:
 
 def _retrain(folder: RunFolder, jobs: list[Done], backends: "Backends | None") -> int:
     """Run each job that succeeded again, with the device and the threads that it had."""
-    from agentloop.api.hosting import DEFAULT_BACKENDS, run_again
+    from agentloop.api.hosting import DEFAULT_BACKENDS
+    from agentloop.api.retraining import run_again
 
     succeeded = [job for job in jobs if job.event.result.kind != "failed"]
     results = run_again(

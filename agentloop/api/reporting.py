@@ -16,7 +16,7 @@ from agentloop.report.page.fields import Survey
 from agentloop.report.page.rendering import render
 
 
-def report(run: Path, *, out: Path | None = None) -> Path:
+def report(run: str | Path, *, out: str | Path | None = None) -> Path:
     """Write the run as it stands to one HTML file, by default `report.html` in its folder."""
     folder = RunFolder(Path(run))
     page = Path(out or folder.path / "report.html")

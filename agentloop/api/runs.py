@@ -39,6 +39,12 @@ class Run(NamedTuple):
         """From the first. With `follow`, also those still to come, while a process writes the run."""
         return (entry.event() for entry in tail(self._kept(), follow=follow))
 
+    def report(self, out: str | Path | None = None) -> Path:
+        """Write the page, by default `report.html` in the run's folder."""
+        from agentloop.api.reporting import report
+
+        return report(self._kept(), out=out)
+
     def _kept(self) -> Path:
         if self.folder is None:
             raise InputError("This training was not kept. Train with out=FOLDER.")

@@ -17,20 +17,20 @@ import anyio.to_thread
 
 from agentloop.agents.journal import Journal
 from agentloop.api import options as layering
+from agentloop.api.blocking import blocking, first_failure
 from agentloop.api.designers import Design
-from agentloop.api.hosting import Venue, blocking, first_failure, host, most_jobs, open_crew
+from agentloop.api.hosting import Venue, host, most_jobs, open_crew
 from agentloop.api.keywords import Options
 from agentloop.api.options import Layer
 from agentloop.api.reading import show
 from agentloop.api.runs import Run
-from agentloop.api.starting import check_against
 from agentloop.errors import InputError
 from agentloop.events.entry import Entry, entry_after
 from agentloop.events.folder import RunFolder
 from agentloop.events.jobs import Trained
 from agentloop.events.log import open_writer, read_entries
 from agentloop.events.settings import Operations, SearchSettings
-from agentloop.events.types import JobFinished, RunFailed, RunStarted, SettingsChanged
+from agentloop.events.types import JobFinished, RunFailed, SettingsChanged
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.state import State
 from agentloop.report.plain import plain
@@ -177,19 +177,12 @@ def _operations(state: State, layers: Sequence[Layer]) -> Operations:
 
 
 def _start(task: "Task | str | Path", layers: Sequence[Layer], progress: TextIO | None) -> _Opening:
-    from agentloop.api.tasks import can_score, open_task
+    from agentloop.api.tasks import open_sound_task
 
-    source, loaded, report = open_task(task)
-    if report.errors:
-        raise InputError("\n".join(report.errors))
-    for warning in report.warnings if progress else ():
+    opened = open_sound_task(task)
+    for warning in opened.report.warnings if progress else ():
         print(plain(f"Warning: {warning}"), file=progress)
-    has_reference = can_score(loaded)
-    settings = layering.search_settings(SearchSettings(), layers, has_reference=has_reference)
-    check_against(settings, loaded.facts)
-    start = RunStarted(
-        name=loaded.name, source=source, facts=loaded.facts, has_reference=has_reference, settings=settings
-    )
+    start = opened.first_event(SearchSettings(), layers)
     return _Opening(start.name, [entry_after(None, start, USER)])
 
 

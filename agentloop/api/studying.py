@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TextIO
 import anyio
 
 from agentloop.agents.reuse import ReusingExecutor
-from agentloop.api import options as layering
+from agentloop.api.blocking import run_blocking
 from agentloop.api.comparing import Entrant, tabulate
 from agentloop.api.hosting import (
     DEFAULT_BACKENDS,
@@ -17,15 +17,14 @@ from agentloop.api.hosting import (
     Hardware,
     Venue,
     most_jobs,
+    on_ray,
     open_crew,
     open_hardware,
-    run_blocking,
 )
 from agentloop.api.scoring import Judge
 from agentloop.api.searching import USER, resume_async
-from agentloop.api.starting import check_against
 from agentloop.api.study_file import Arm, Study, read_study
-from agentloop.api.tasks import can_score
+from agentloop.api.tasks import open_sound_task
 from agentloop.errors import InputError
 from agentloop.events.entry import entry_after
 from agentloop.events.folder import RunFolder
@@ -37,10 +36,8 @@ from agentloop.evolution.policy import policy_version
 from agentloop.evolution.state import State
 from agentloop.llm.settings import SAMPLERS
 from agentloop.problem.blinding import blinded
-from agentloop.problem.check import check
 from agentloop.problem.files import read_task
 from agentloop.problem.source import TaskSource
-from agentloop.problem.task import load
 from agentloop.report.comparison import Comparison
 from agentloop.report.plain import number, plain
 
@@ -78,6 +75,7 @@ def study(
     references: Path | None = None,
     tasks: Sequence[str | Path] = (),
     train: bool = True,
+    ray: str | None = None,
     progress: TextIO | None = None,
     backends: Backends = DEFAULT_BACKENDS,
     **options: Any,
@@ -93,7 +91,7 @@ def study(
         _check_unchanged(cell, states[cell.folder])
     todo = [cell for cell in cells if not ((state := states[cell.folder]) and state.ending)]
     if todo and train:
-        running = _Running(planned, backends, progress, len(todo))
+        running = _Running(planned, backends if ray is None else on_ray(ray, backends), progress, len(todo))
         running.note(f"{len(todo)} of {len(cells)} runs to do, in {folder}.")
         for name in (name for name, judge in judges.items() if not judge.reference):
             running.note(f"Warning: {name} has no reference, so its runs are compared by their residuals.")
@@ -111,23 +109,15 @@ def study(
 
 
 def _cells(planned: Study, name: str, source: TaskSource, folder: Path) -> Iterator[_Cell]:
-    source = blinded(source) if planned.file.blind else source
-    task = load(source)
-    if errors := check(task).errors:
-        raise InputError("\n".join(errors))
-    has_reference = can_score(task)
+    opened = open_sound_task(blinded(source) if planned.file.blind else source)
 
     def cell(label: str, arm: Arm, seed: int, zero: _Cell | None = None) -> _Cell:
         try:
-            settings = layering.search_settings(arm.settings, [{"seed": seed}], has_reference=has_reference)
-            check_against(settings, task.facts)
+            start = opened.first_event(arm.settings, [{"seed": seed}])
         except InputError as error:
             needs_sight = planned.file.blind and arm.settings.objective in ("mse", "pareto")
             advice = " A study hides references from its runs unless it says blind = false." * needs_sight
             raise InputError(f"{name}, {label}: {error}{advice}") from None
-        start = RunStarted(
-            name=task.name, source=source, facts=task.facts, has_reference=has_reference, settings=settings
-        )
         return _Cell(
             name, label, RunFolder(folder / name / label / f"seed-{seed}"), start, arm.operations, zero
         )

@@ -1,15 +1,20 @@
 """The commands and their flags. A flag that is not given is absent, so that presets and files can fill it."""
 
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from agentloop.cli.method import add_budget, add_method
-from agentloop.cli.studies import add_studies
 
 _AGENTS = ("proposal", "mutation", "crossover", "reflection")
 """Not imported from `events`, which would load pydantic for `--help`."""
+_SUBJECTS: dict[str, dict[str, Any]] = {
+    "task": {"metavar": "TASK", "help": "a task file, or the name of a shipped task"},
+    "run": {"metavar": "RUN", "type": Path, "help": "a run's folder"},
+    "runs": {"metavar": "RUN", "type": Path, "nargs": "+", "help": "the first is the yardstick"},
+    "file": {"metavar": "STUDY.toml", "type": Path, "help": "the tasks, the arms and the seeds"},
+}
 
 
 def _device(parser: ArgumentParser) -> None:
@@ -17,19 +22,34 @@ def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--ray", metavar="ADDRESS", help="train on this Ray cluster: HOST:PORT, or auto")
 
 
-def _operation(parser: ArgumentParser) -> None:
-    parser.add_argument("--generations", type=int, help="the most generations in all")
+def _machine(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, help="trainings at a time on the CPU (default: the cores)")
     _device(parser)
+
+
+def _designer(add: Callable[..., object], llm: str, capped: str) -> None:
+    add("--llm", metavar="PROVIDER:MODEL", help=llm)
+    add("--base-url", metavar="URL", help="the address of the provider's server")
+    add("--max-cost", type=float, metavar="USD", help=f"a hard cap for {capped}")
+    add("--max-tokens", type=int, help=f"a hard cap for {capped}, on input and output together")
+
+
+def _scoring(parser: ArgumentParser, out: str) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help=out)
+    parser.add_argument(
+        "--references", type=Path, metavar="DIR", help="score TASK by DIR/TASK.fine.csv or DIR/TASK.csv"
+    )
+
+
+def _operation(parser: ArgumentParser) -> None:
+    parser.add_argument("--generations", type=int, help="the most generations in all")
+    _machine(parser)
     parser.add_argument("--settings", type=Path, dest="settings_file", metavar="FILE", help="flags, as TOML")
     add = parser.add_argument_group("designers").add_argument
-    add("--llm", metavar="PROVIDER:MODEL", help="default: builtin, which is rule-based and needs no key")
-    add("--base-url", metavar="URL", help="the address of the provider's server")
+    _designer(add, "default: builtin, which is rule-based and needs no key", "the whole run")
     for agent in _AGENTS:
         add(f"--{agent}-llm", metavar="PROVIDER:MODEL", help=f"for the {agent} agent alone")
     add("--concurrency", type=int, help="calls at a time (default 20)")
-    add("--max-cost", type=float, metavar="USD", help="a hard cap for the whole run")
-    add("--max-tokens", type=int, help="a hard cap for the whole run, on input and output together")
 
 
 def _parser() -> ArgumentParser:
@@ -42,10 +62,7 @@ def _parser() -> ArgumentParser:
 
     def command(name: str, subject: str, description: str, *, json: bool = True) -> ArgumentParser:
         sub = commands.add_parser(name, help=description, description=description, argument_default=SUPPRESS)
-        if subject == "task":
-            sub.add_argument("task", metavar="TASK", help="a task file, or the name of a shipped task")
-        else:
-            sub.add_argument("run", metavar="RUN", type=Path, help="a run's folder")
+        sub.add_argument(subject, **_SUBJECTS[subject])
         if json:
             sub.add_argument("--json", action="store_true", default=False, help="print JSON")
         return sub
@@ -99,7 +116,16 @@ def _parser() -> ArgumentParser:
     add_method(fork)
     _operation(fork)
 
-    add_studies(commands.add_parser)
+    study = command("study", "file", "run tasks x arms x seeds at matched budgets, and compare the arms")
+    _scoring(study, "for the runs, the tables and the plot (default: traces/STUDY)")
+    add = study.add_argument
+    add("--task", action="append", dest="tasks", metavar="TASK", help="replaces the file's; may be repeated")
+    add("--no-train", action="store_false", dest="train", help="only score and tabulate what is there")
+    _machine(study)
+    _designer(add, "for the arms that name no designer", "each run")
+
+    compare = command("compare", "runs", "set runs side by side")
+    _scoring(compare, "also write the tables and the plot there")
     return parser
 
 

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentloop import api
 from agentloop.agents.journal import SuspensionError
-from agentloop.cli import studies
 from agentloop.errors import InputError
 from agentloop.events.entry import DamagedLogError
 from agentloop.events.folder import StorageError
@@ -18,6 +17,9 @@ from agentloop.record import Record
 from agentloop.report.plain import fitted, plain, plain_json
 from agentloop.report.result import full_report, outcome, trains_one_design
 from agentloop.report.summary import Summary
+
+if TYPE_CHECKING:
+    from agentloop.report.comparison import Comparison
 
 _LISTED_OUTSIDE = 10
 
@@ -48,11 +50,15 @@ def _check(task: str) -> int:
     return 0
 
 
+def _narrated(work: Callable[..., Any], **arguments: Any) -> Any:
+    # Ray prints its notices to stdout.
+    with redirect_stdout(sys.stderr):
+        return work(progress=sys.stderr, **arguments)
+
+
 def _writing(name: str) -> Callable[..., int]:
     def command(json: bool, **arguments: Any) -> int:
-        # Ray prints its notices to stdout.
-        with redirect_stdout(sys.stderr):
-            folder, summary = getattr(api, name)(progress=sys.stderr, signals=True, **arguments)
+        folder, summary = _narrated(getattr(api, name), signals=True, **arguments)
         if json:
             _print_json(summary)
         else:
@@ -154,6 +160,29 @@ def _saving(name: str) -> Callable[..., int]:
     return command
 
 
+def _print_comparison(comparison: "Comparison", json: bool) -> None:
+    from agentloop.report.comparison_tables import markdown
+
+    if json:
+        _print_json(comparison)
+    else:
+        print(markdown(comparison))
+
+
+def _study(json: bool, **arguments: Any) -> int:
+    folder, comparison, unfinished = _narrated(api.study, **arguments)
+    _print_comparison(comparison, json)
+    _note(f"The tables and the plot are in {folder}.")
+    if unfinished:
+        _note(f"agentloop: {unfinished} runs have not ended. To go on, run the study again.")
+    return int(unfinished > 0 and arguments.get("train", True))
+
+
+def _compare(json: bool, **arguments: Any) -> int:
+    _print_comparison(api.compare(**arguments), json)
+    return 0
+
+
 _COMMANDS: dict[str, Callable[..., int]] = {
     "check": _check,
     "show": _show,
@@ -161,7 +190,7 @@ _COMMANDS: dict[str, Callable[..., int]] = {
     "replay": _replay,
     "predict": _predict,
     **{name: _saving(name) for name in ("report", "export")},
-    "study": studies.study,
-    "compare": studies.compare,
+    "study": _study,
+    "compare": _compare,
     **{name: _writing(name) for name in ("search", "train", "resume", "fork")},
 }

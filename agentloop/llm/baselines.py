@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from agentloop.errors import InputError
-from agentloop.events.calls import Prompt, Reply, Usage
+from agentloop.events.calls import Prompt, Reply
 from agentloop.events.design import DesignRequest, Proposal, Request
+from agentloop.llm.designer import FreeDesigner
 from agentloop.llm.space import OPTIONAL, Space, span, value_at
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.catalogue import Parameter
@@ -25,13 +26,9 @@ LEAST_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Sampler:
+class Sampler(FreeDesigner):
     name: str
     draws: Callable[[DesignRequest], Iterator[AlgorithmSpec]]
-    reads_prompts = False
-
-    def worst_case(self, request: Request, prompt: Prompt | None) -> Usage:
-        return Usage()
 
     async def answer(self, request: Request, prompt: Prompt | None) -> Reply:
         """The first draw that is new and fits, or else the last, which the search judges like any other."""
@@ -41,9 +38,6 @@ class Sampler:
                 break
         proposal = Proposal.unclaimed(spec)
         return Reply(text=proposal.model_dump_json(exclude_defaults=True), model=self.name)
-
-    async def aclose(self) -> None:
-        """It holds nothing."""
 
 
 def open_sampler(name: str) -> Sampler:

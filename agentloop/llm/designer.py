@@ -26,7 +26,7 @@ class ProviderError(Exception):
 class Designer(Protocol):
     @property
     def name(self) -> str:
-        """`builtin`, or `provider:model`."""
+        """As the `llm` setting gives it."""
 
     @property
     def reads_prompts(self) -> bool:
@@ -39,3 +39,15 @@ class Designer(Protocol):
         """Make exactly one attempt, or raise `ProviderError`."""
 
     async def aclose(self) -> None: ...
+
+
+class FreeDesigner:
+    """The rest of a designer that reads the request itself, and calls no provider."""
+
+    reads_prompts = False
+
+    def worst_case(self, request: Request, prompt: Prompt | None) -> Usage:
+        return Usage()
+
+    async def aclose(self) -> None:
+        """It holds nothing."""

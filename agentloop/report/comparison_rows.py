@@ -1,9 +1,8 @@
 """One run as a row of a comparison: what its log says, and how its models score."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from agentloop.events.entry import Entry
 from agentloop.events.jobs import Verdict
 from agentloop.evolution.fold import Fold
 from agentloop.evolution.ranking import rank
@@ -63,13 +62,6 @@ def family(spec: AlgorithmSpec) -> str:
     kinds = [part.kind for part in (spec.features, spec.enrichment, spec.network, spec.training)]
     telling = [kind for kind in kinds if kind not in ("none", "linear", "whole")] or ["linear"]
     return " + ".join(telling + ["zoom"] * any(path.startswith("zoom.") for path in spec.effective))
-
-
-def seconds(entries: Sequence[Entry]) -> float:
-    """While a process had the run open."""
-    opened = list(itertools.dropwhile(lambda entry: entry.type != "run_opened", entries))
-    pairs = itertools.pairwise(opened)
-    return sum(b.time - a.time for a, b in pairs if b.type not in ("run_opened", "settings_changed"))
 
 
 def row(

@@ -1,13 +1,12 @@
 """A comparison as Markdown and as CSV. Names from tasks and logs stay text in both."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from agentloop.report.comparison import Comparison, Figure, Stage, Standing
 from agentloop.report.comparison_rows import Row
 from agentloop.report.plain import one_line
+from agentloop.report.spreadsheet import as_csv
 
 _ESTIMATE_FLOOR = 1e-11
 """Below it, an estimate and an error count as equal."""
@@ -110,19 +109,6 @@ def markdown(comparison: Comparison) -> str:
     return "\n\n".join(_sections(comparison))
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run a text that begins like a formula."""
-    return re.sub(r"^(?=[=+\-@])", "'", one_line(value, 1000)) if isinstance(value, str) else value
-
-
-def _csv(records: Sequence[Mapping[str, object]]) -> str:
-    names = list(dict.fromkeys(name for record in records for name in record))
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        [names, *([_cell(record.get(name)) for name in names] for record in records)]
-    )
-    return text.getvalue()
-
-
 def _flat(name: str, figure: Figure) -> dict[str, float | None]:
     low, high = figure.interval or (None, None)
     return {name: figure.value, f"{name}_low": low, f"{name}_high": high}
@@ -135,11 +121,11 @@ def standings_csv(comparison: Comparison) -> str:
         if paired := standing.paired:
             record |= _flat("ratio", paired.ratio) | paired.model_dump(exclude={"ratio"})
         records.append(record)
-    return _csv(records)
+    return as_csv(records)
 
 
 def rows_csv(comparison: Comparison) -> str:
-    return _csv(
+    return as_csv(
         [
             row.model_dump(exclude={"errors", "constants", "best_so_far"})
             | {"measure": "relative_l2" if comparison.references[row.task] else "physics"}

@@ -1,9 +1,11 @@
 """A run's result as one value: what `show --json` prints."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Literal
 
 from agentloop.events.design import Lesson, Operator
+from agentloop.events.entry import Entry
 from agentloop.events.jobs import Diagnostics, Estimated, JobFailed, Metrics, PolishJob, Trained, Verdict
 from agentloop.events.settings import Agent, Objective, SearchSettings
 from agentloop.events.types import RunFailed, RunFinished, StopReason
@@ -113,6 +115,13 @@ def final_training(state: State) -> Training | None:
 
 def all_trainings(state: State) -> list[Training]:
     return [*state.history.trainings, *state.children()]
+
+
+def seconds_open(entries: Sequence[Entry]) -> float:
+    """For how long any process had the run open."""
+    opened = list(itertools.dropwhile(lambda entry: entry.type != "run_opened", entries))
+    pairs = itertools.pairwise(opened)
+    return sum(b.time - a.time for a, b in pairs if b.type not in ("run_opened", "settings_changed"))
 
 
 def summarize(fold: Fold, *, has_writer: bool) -> Summary:

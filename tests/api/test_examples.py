@@ -9,7 +9,7 @@ import pytest
 import agentloop
 from agentloop.api.hosting import Venue
 from agentloop.api.keywords import Options
-from agentloop.api.options import _OPERATION_OPTIONS, DESIGNER_OPTIONS, SEARCH_OPTIONS
+from agentloop.api.options import DESIGNER_OPTIONS, OPERATION_OPTIONS, SEARCH_OPTIONS
 from tests.test_docs import ROOT
 
 
@@ -25,5 +25,5 @@ def test_the_examples_run(tmp_path):
 
 
 def test_the_typed_keywords_are_those_that_a_search_takes():
-    taken = {*SEARCH_OPTIONS, *_OPERATION_OPTIONS, *DESIGNER_OPTIONS, *Venue._fields, "agents"}
+    taken = {*SEARCH_OPTIONS, *OPERATION_OPTIONS, *DESIGNER_OPTIONS, *Venue._fields, "agents"}
     assert Options.__optional_keys__ == taken

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from agentloop import api
+from agentloop.api import studying
 from agentloop.api.options import read_spec
 from agentloop.api.study_file import read_study
 from agentloop.cli import main
@@ -123,6 +124,13 @@ def test_a_model_in_subdomains_is_scored_as_its_training_scored_it(run, tmp_path
     (row,) = api.compare([run]).rows
     assert row.final == pytest.approx(trained.summary.best.metrics.relative_l2)
     assert row.final < 1e-2
+
+
+def test_a_study_trains_on_the_cluster_that_it_is_given(study, monkeypatch):
+    here, there = Stage(), Stage()
+    monkeypatch.setattr(studying, "on_ray", lambda address, _: {"head:1": there.backends}[address])
+    assert study(here, ray="head:1").unfinished == 0
+    assert (bool(here.jobs), bool(there.jobs)) == (False, True)
 
 
 def test_compare_groups_runs_that_differ_only_in_their_seed(study):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -42,6 +43,15 @@ def test_importing_the_package_loads_nothing_and_every_name_is_there():
     script = "import sys, agentloop; assert not {'numpy', 'pydantic'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert all(getattr(agentloop, name) for name in dir(agentloop))
+
+
+@pytest.mark.parametrize("package", [agentloop, agentloop.api])
+def test_no_public_name_is_that_of_a_module_which_would_take_its_place_once_imported(package):
+    assert not set(package.__all__) & {module.name for module in pkgutil.iter_modules(package.__path__)}
+
+
+def test_a_run_writes_its_page(plate, tmp_path):
+    assert "<h2>Converged</h2>" in plate.report(tmp_path / "plate.html").read_text("utf-8")
 
 
 def test_the_solution_broadcasts_differentiates_in_the_users_units_and_masks_the_hole(plate):
@@ -121,8 +131,9 @@ async def test_both_twins_work_in_a_running_loop_and_a_listener_hears_every_even
 
 
 def test_a_stuck_listener_does_not_hold_up_the_search(run):
-    def wait_for_the_end(_):
-        assert any(event.type == "run_finished" for event in agentloop.open_run(run).events(follow=True))
+    def wait_for_the_end(heard):
+        if heard.type == "run_started":
+            assert any(event.type == "run_finished" for event in agentloop.open_run(run).events(follow=True))
 
     backends = Stage(job_delay=lambda: 0.1).backends
     found = agentloop.search(ROD, out=run, generations=1, on_event=wait_for_the_end, backends=backends)

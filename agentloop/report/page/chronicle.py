@@ -10,8 +10,7 @@ from agentloop.events.design import Proposal
 from agentloop.events.entry import Entry
 from agentloop.events.jobs import Curves, JobFailed, Trained
 from agentloop.evolution.fold import Fold
-from agentloop.report.comparison_rows import seconds
-from agentloop.report.summary import summarize
+from agentloop.report.summary import seconds_open, summarize
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Chronicle:
         self.leaders: dict[int, str] = {}
         """The best design so far, at the end of each generation."""
         fold = self._fold = Fold.of(entries[:1])
-        self.began, self.seconds = fold.last.time, seconds(entries)
+        self.began, self.seconds = fold.last.time, seconds_open(entries)
         for entry in entries[1:]:
             self._note(fold.add(entry))
         self.state, self.summary = fold.state, summarize(fold, has_writer=has_writer)

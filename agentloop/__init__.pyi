@@ -1,0 +1,17 @@
+from .api.building import Task as Task
+from .api.designers import register_designer as register_designer
+from .api.exporting import export as export
+from .api.replaying import replay as replay
+from .api.runs import Run as Run
+from .api.runs import open_run as open_run
+from .api.searching import fork as fork
+from .api.searching import resume as resume
+from .api.searching import resume_async as resume_async
+from .api.searching import search as search
+from .api.searching import search_async as search_async
+from .api.searching import train as train
+from .errors import InputError as InputError
+from .events.design import DesignRequest as DesignRequest
+from .events.types import Event as Event
+from .pinn.solution import Solution as Solution
+from .spec.algorithm import AlgorithmSpec as AlgorithmSpec

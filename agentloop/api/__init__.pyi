@@ -1,0 +1,13 @@
+from .comparing import compare as compare
+from .exporting import export as export
+from .predicting import predict as predict
+from .reading import show as show
+from .reading import tail as tail
+from .replaying import replay as replay
+from .reporting import report as report
+from .searching import fork as fork
+from .searching import resume as resume
+from .searching import search as search
+from .searching import train as train
+from .studying import study as study
+from .tasks import check as check

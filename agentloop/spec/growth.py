@@ -120,7 +120,7 @@ def _more_features(
         """With `factor` times the resolution along each coordinate."""
         edits = _more_conditions(spec, max(1, factor) ** max(1, dimension - 1))
         if spec.layers:
-            edits["enrichment.count"] = spec.layers + (factor > 1.1) + (factor > 1.5)
+            edits["enrichment.count"] = spec.layers + (0 if bold else 2) + (factor > 1.3)
         else:
             edits |= {f"enrichment.{name}": value * factor for name, value in spec.enrichment.values.items()}
         if spec.features.kind == "spectral":

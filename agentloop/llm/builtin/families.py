@@ -257,10 +257,10 @@ class Families:
         parts = 4 if self._dimension == 2 else 2
         edits: dict[str, Any] = {
             "subdomains": {c.name: parts for c in facts.coordinates if c.role != "time" and not c.periodic},
-            "loss_weights": {"boundary": 10.0, "interface": 10.0},
+            "loss_weights": {"boundary": 1.0 if facts.singular_points else 10.0, "interface": 10.0},
         }
         if facts.singular_points:
-            edits["enrichment"] = component("enrichment", "layers", count=2)
+            edits["enrichment"] = component("enrichment", "layers", count=3)
         if all(term.category != "boundary" for term in facts.terms):
             del edits["loss_weights"]["boundary"]
         spec = self._polynomials(lambda factor: [factor * 18] * self._dimension, 1, norm=2, **edits)

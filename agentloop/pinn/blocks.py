@@ -1,6 +1,7 @@
 """Least squares for a model of many subdomains, in which each row touches one or two of them."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -9,18 +10,21 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.linalg import column_norms, gram, multiply
+from agentloop.spec.cost import RefusedDesignError
 
-_REFINEMENTS = 3
+_MOST_ITERATIONS = 60
 
 
 class BlockMatrix:
     """For each piece, the rows that touch it and their entries in its columns."""
 
-    def __init__(self, parts: Iterable[tuple[int, Tensor, Tensor]], height: int) -> None:
+    def __init__(self, parts: Iterable[tuple[int, Tensor, Tensor]], pieces: int, height: int) -> None:
         by_piece = defaultdict(list)
         for piece, rows, entries in parts:
             by_piece[piece].append((rows, entries))
-        joined = [map(torch.cat, zip(*by_piece[piece], strict=True)) for piece in range(len(by_piece))]
+        if len(by_piece) < pieces:
+            raise RefusedDesignError("a subdomain at the region's outline got no point; give it more points")
+        joined = [map(torch.cat, zip(*by_piece[piece], strict=True)) for piece in range(pieces)]
         self.rows, self.entries = zip(*joined, strict=True)
         self.widths, self._height = [entries.shape[1] for entries in self.entries], height
 
@@ -55,7 +59,8 @@ class BlockMatrix:
 class BlockLeastSquares:
     """As `linalg.LeastSquares`, by a Cholesky factorization of the blocks that are not zero.
 
-    The normal equations lose digits, and a few refinements win back those that a small subdomain has.
+    The normal equations lose the weakest directions, such as the bending of a slender body. Conjugate
+    gradients, with that factorization as their preconditioner, win them back.
     """
 
     def __init__(self, matrix: BlockMatrix, right: Tensor, ridge: float) -> None:
@@ -66,11 +71,29 @@ class BlockLeastSquares:
             (a, b): block.div_(norms[a][:, None] * norms[b])
             for (a, b), block in matrix.normal_blocks().items()
         }
-        self._factor(blocks, max(ridge**2, 4 * max(matrix.widths) * torch.finfo(right.dtype).eps))
-        self.solution = self.solve_again(right)
-        for _ in range(_REFINEMENTS):
-            self.solution += self.solve_again(right - matrix @ self.solution)
+        shift = max(ridge**2, 4 * max(matrix.widths) * torch.finfo(right.dtype).eps)
+        self._factor(blocks, shift)
+        self.solution = self._refined(self.solve_again(right), right, shift)
         self.gain = float(right.square().sum() - (right - matrix @ self.solution).square().sum())
+
+    def _refined(self, solution: Tensor, right: Tensor, shift: float) -> Tensor:
+        hidden = 10 * shift * (solution * self._norms).square().sum()
+        rest, direction, promise = right - self._matrix @ solution, torch.zeros_like(solution), math.inf
+        for _ in range(_MOST_ITERATIONS):
+            descent = self.solve_again(rest)
+            previous, promise = promise, float(rest @ (self._matrix @ descent))
+            if not promise > 0:
+                break
+            direction = descent + direction * (promise / previous)
+            image = self._matrix @ direction
+            overlap, loss = rest @ image, rest @ rest
+            length = overlap / (image @ image)
+            # A loss that the shift may be to blame for can stay level for many iterations, and then vanish.
+            if not length * overlap > loss * (1e-5 if loss < hidden else 1e-2):
+                break
+            solution += length * direction
+            rest -= length * image
+        return solution
 
     def _factor(self, blocks: dict[tuple[int, int], Tensor], shift: float) -> None:
         self._steps: list[tuple[int, Tensor, dict[int, Tensor]]] = []

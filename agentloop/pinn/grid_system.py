@@ -42,7 +42,7 @@ class Patch:
     strength: float
     """The square root of its loss weight."""
     is_wall: bool
-    """It lies at a fixed position in space."""
+    """It is a face. A point or an edge touches every mode, so to stiffen it would hide all else."""
     target: Tensor | float = 0.0
 
 
@@ -119,7 +119,7 @@ class GridSystem:
         shares = outer(list(map(Line.shares, self.lines, nodes)))
         fixed = {axis for axis, line in enumerate(self.lines) if nodes[axis].start < line.inside.start}
         pace = self._pace if self.model.time_axis in fixed else 1
-        is_wall = bool(fixed - {self.model.time_axis})
+        is_wall = len(fixed - {self.model.time_axis}) == 1
         self.patches += [
             Patch(term, nodes, shares, pace * np.sqrt(loss_weight(self.model.spec, term)), is_wall)
             for term in terms

@@ -58,7 +58,7 @@ class AxisInputs:
 def _tail(sizes: Tensor, periodic: bool) -> float:
     """The last coefficients over the largest: of a long series at least two, as symmetry can cancel one."""
     last = max((1 + periodic) * (1 + (len(sizes) > 5)), len(sizes) // 10)
-    return float(sizes[-last:].max() / sizes.max().clamp(min=1e-300))
+    return float(sizes[-last:].max() / sizes.max().clamp(min=1e-30))
 
 
 class Separable:
@@ -99,7 +99,7 @@ class Separable:
 
     def tails(self, parameters: Tensor) -> list[float]:
         series, mixing = self._parts(parameters)
-        peaks = [part.abs().amax(0).clamp(min=1e-300) for part in series]
+        peaks = [part.abs().amax(0).clamp(min=1e-30) for part in series]
         sizes = reduce(torch.mul, peaks, mixing.abs().amax(0))
         return [
             _tail((part.abs() * (sizes / peak)).amax(1), periodic)

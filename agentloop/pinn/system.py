@@ -130,7 +130,7 @@ class System:
                 for block in self.blocks
                 for piece, rows, entries in block.sheet.jacobian_blocks(block.index, self.weights[block.rows])
             )
-            sparse = BlockMatrix(parts, len(residuals))
+            sparse = BlockMatrix(parts, len(self.model.networks), len(residuals))
             by_blocks = BlockLeastSquares(sparse, -residuals, ridge)
             return by_blocks, sparse @ by_blocks.solution
         jacobian = self.jacobian(last_layer=True)

@@ -22,6 +22,7 @@ Box = tuple[Array, Array]
 JOINT_SIZE = sympy.Symbol("joint size", real=True)
 _SHRINK = 0.25
 _TOUCH = 1e-9
+_MOST_GAPS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,10 @@ class Partitioned(Problem):
 
 
 def _nearest(boxes: Sequence[Box], coordinates: Array) -> Indices:
-    gaps = [np.maximum(low - coordinates, coordinates - high).max(axis=1) for low, high in boxes]
-    return np.asarray(np.argmin(gaps, axis=0))
+    lows, highs = np.array(boxes).transpose(1, 2, 0)[:, :, None]
+    # By chunks, since a table of all gaps could outgrow the memory.
+    chunks = np.array_split(coordinates.T[..., None], 1 + len(coordinates) * len(boxes) // _MOST_GAPS, axis=1)
+    return np.concatenate([np.maximum(lows - x, x - highs).max(axis=0).argmin(axis=1) for x in chunks])
 
 
 def _labelled(boxes: Sequence[Box], points: Points) -> Points:

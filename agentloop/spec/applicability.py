@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec, unknown_name
 from agentloop.spec.catalogue import NAMED_NUMBERS
-from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, degrees, modes
+from agentloop.spec.modes import GRID_DIMENSIONS, MOST_MODES, MOST_PIECES, degrees, divisible, modes, pieces
 
 HIGHEST_DEGREE = 2000
 
@@ -89,6 +89,10 @@ def _features(spec: AlgorithmSpec, facts: ProblemFacts) -> Iterator[str]:
         yield f"gaussian features cover at most {GRID_DIMENSIONS} coordinates"
     if spec.layers and not facts.singular_points:
         yield "layers need a singular point"
+    if spec.layers and not divisible(facts):
+        yield "layers need a coordinate that is neither time nor periodic"
+    if spec.is_divided and (count := pieces(spec, facts)) > MOST_PIECES:
+        yield f"subdomains and layers make about {count} boxes, above {MOST_PIECES}"
     if spec.is_divided and (facts.materials > 1 or any(term.category == "integral" for term in facts.terms)):
         yield "subdomains and layers need one material, and no integrals"
     if spec.is_divided and (spec.features.kind == "gaussian" or spec.enrichment.kind == "poles"):

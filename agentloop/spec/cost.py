@@ -12,7 +12,7 @@ from agentloop.spec.algorithm import AlgorithmSpec, Stage
 from agentloop.spec.applicability import objections
 from agentloop.spec.budget import MEMORY_CEILING, Budget
 from agentloop.spec.layout import is_linear, rounds, solves_in_blocks
-from agentloop.spec.modes import pieces
+from agentloop.spec.modes import divisible, pieces
 from agentloop.spec.size import CALL, ELEMENT, FLOPS, Size, size
 
 LINEARIZED_PARAMETERS = 2000
@@ -53,8 +53,7 @@ def _solve(spec: AlgorithmSpec, facts: ProblemFacts, sizes: Size, rate: float) -
     if solves_in_blocks(spec, facts):
         count = pieces(spec, facts)
         width = sizes.last_layer / count
-        cut = sum(c.role != "time" and not c.periodic for c in facts.coordinates)
-        front = 0.5 + 0.5 * count ** (1 - 1 / cut)
+        front = 0.5 + 0.5 * count ** (1 - 1 / divisible(facts))
         flops = width**2 * (sizes.rows + sizes.last_layer * (0.3 + front + front**2))
         numbers = width * (2 * sizes.rows + sizes.last_layer * (1 + front))
         return 3 * passes * sizes.forward + flops / rate + 3 * passes * numbers * ELEMENT, 1.3 * numbers

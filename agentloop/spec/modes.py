@@ -8,6 +8,8 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 
 MOST_MODES = 20_000
+MOST_PIECES = 256
+"""Cutting a region and joining its boxes cost the square of their number, which no plan counts."""
 GRID_DIMENSIONS = 3
 """With more coordinates than this, graded points are scattered and not a grid."""
 
@@ -20,14 +22,22 @@ def subdomains(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     return [int(spec.subdomains.get(coordinate.name, 1)) for coordinate in facts.coordinates]
 
 
+def divisible(facts: ProblemFacts) -> int:
+    """Along how many coordinates the region can be cut."""
+    return sum(c.role != "time" and not c.periodic for c in facts.coordinates)
+
+
 def pieces(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
     """About how many networks a window has."""
-    counts = subdomains(spec, facts)
-    cut = sum(c.role != "time" and not c.periodic for c in facts.coordinates)
+    counts, cut = subdomains(spec, facts), divisible(facts)
     around = 1 + sum(
         count > 1 and abs(c.singular_at or 0) < 1 for count, c in zip(counts, facts.coordinates, strict=True)
     )
-    boxes = facts.materials * math.prod(counts) + spec.layers * facts.singular_points * cut * around
+    # In space the singular points are edges, and where two meet, the layers of each cut those of the other.
+    crossings = spec.layers * min(facts.singular_points - 1, 4) * (cut > 2)
+    boxes = (
+        facts.materials * math.prod(counts) + spec.layers * facts.singular_points * (cut + crossings) * around
+    )
     # Cuts through a re-entrant corner leave a part of the boxes outside.
     return math.ceil(0.8 * boxes) if around > 2 and facts.singular_points and not facts.is_box else boxes
 

@@ -14,7 +14,7 @@ from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import Component, Metadata
 from agentloop.spec.applicability import has_plain_boxes
 from agentloop.spec.catalogue import Declaration, catalogue_with
-from agentloop.spec.modes import GRID_DIMENSIONS
+from agentloop.spec.modes import GRID_DIMENSIONS, divisible
 
 Schema = dict[str, Any]
 Catalogue = Mapping[str, Mapping[str, Declaration]]
@@ -23,7 +23,9 @@ Catalogue = Mapping[str, Mapping[str, Declaration]]
 _APPLIES: dict[str, Callable[[ProblemFacts], bool]] = {
     "features.gaussian": lambda facts: len(facts.coordinates) <= GRID_DIMENSIONS,
     "enrichment.poles": lambda facts: facts.is_plane,
-    "enrichment.layers": lambda facts: bool(facts.singular_points) and facts.materials == 1,
+    "enrichment.layers": lambda facts: (
+        bool(facts.singular_points and divisible(facts)) and facts.materials == 1
+    ),
     "sampling.initial_points": lambda facts: facts.time is not None,
     "network.tensor": has_plain_boxes,
     "optimizer.newton_krylov": has_plain_boxes,

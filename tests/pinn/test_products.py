@@ -40,6 +40,13 @@ BEAM = """
     "x = pi" = ["u = 0", "u_xx = 0"]
     "t = 0" = ["u = sin(x)", "u_t = 0"]
 """
+PINNED = """
+    fields = ["u"]
+    equations = ["u_xx + u_yy = -2*pi^2*cos(pi*x)*cos(pi*y)"]
+    domain = { x = [0, 1], y = [0, 1] }
+    conditions = { "x = 0, y = 0" = "u = 1", boundary = "u_n = 0" }
+    reference = { u = "cos(pi*x)*cos(pi*y)" }
+"""
 SOUND = """
     fields = ["p", "v"]
     equations = ["p_t + v_x = 0", "v_t + p_x = 0"]
@@ -134,6 +141,10 @@ def test_a_tensor_reaches_the_closed_form_in_few_steps(task, design, most_steps)
 def test_a_tensor_spends_an_exact_count(steps):
     result, _ = train("wave", steps=steps, **tensor(8, 4))
     assert result.metrics.steps == steps
+
+
+def test_a_condition_at_a_point_does_not_stop_a_tensor():
+    assert train(PINNED, **tensor(16))[0].metrics.relative_l2 < 1e-8
 
 
 def test_one_product_solves_a_problem_that_separates():

@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
-from agentloop.events.jobs import PolishJob
+from agentloop.events.jobs import PolishJob, TrainJob
 from agentloop.pinn.blocks import BlockLeastSquares, BlockMatrix
 from agentloop.pinn.jobs import run_job
 from agentloop.pinn.solution import Solution
 from agentloop.problem.partition import partitioned
+from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.budget import Budget
+from agentloop.spec.modes import pieces
 from tests.pinn.problems import component, loaded, source, spectral, stage, train
 
 CORNER = """
@@ -20,6 +24,24 @@ CORNER = """
     functions = { g = "(x^2 + y^2)^(1/3)*cos(2/3*atan2(x + y, y - x))" }
     shapes = { notch = { polygon = [[0, 0], [0, -1], [2, -1], [2, 0]] } }
 """
+RING = """
+    fields = ["u"]
+    equations = ["u_t = 0.1*u_xx"]
+    periodic = ["x"]
+    domain = { x = [0, 1], t = [0, 1] }
+    conditions = { "t = 0, x < 0.5" = "u = 1", "t = 0, x > 0.5" = "u = 0" }
+"""
+HEATED_PATCH = """
+    fields = ["u"]
+    equations = ["u_xx + u_yy + u_zz = 0"]
+    domain = { x = [0, 3], y = [0, 3], z = [0, 1] }
+    conditions = { "z = 1, x < 1, y < 1" = "u_z = 1", "z = 0" = "u = 0", boundary = "u_n = 0" }
+"""
+STRIP, DISC = (
+    (Path(__file__).parents[1] / f"problem/tasks/{name}.toml").read_text()
+    for name in ("slender_strip", "clamped_plate")
+)
+FEW_POINTS = component("uniform", points=8, boundary_points=2)
 LIOUVILLE = """
     fields = ["u"]
     equations = ["u_xx + u_yy = 2*exp(u)"]
@@ -50,7 +72,7 @@ def test_the_block_solve_is_that_of_the_dense_matrix():
     dense, right = torch.zeros(30, 15).double(), torch.randn(30).double()
     for piece, rows, entries in parts:
         dense[rows, 3 * piece : 3 * piece + 3] = entries
-    fit = BlockLeastSquares(BlockMatrix(parts, 30), right, 1e-14)
+    fit = BlockLeastSquares(BlockMatrix(parts, 5, 30), right, 1e-14)
     torch.testing.assert_close(fit.solution, torch.linalg.lstsq(dense, right).solution, rtol=0, atol=1e-12)
     torch.testing.assert_close(fit.whitened(dense) @ fit.whitened(dense).T, dense @ torch.linalg.pinv(dense))
     assert fit.gain == pytest.approx(float((dense @ fit.solution).square().sum()))
@@ -96,3 +118,31 @@ def test_the_polish_of_subdomains_gains_digits():
     job = PolishJob(model=coarse.model, variant=1, budget=Budget(work=3), seed=0)
     fine, _ = run_job(source(LIOUVILLE), job, {coarse.model: weights})
     assert fine.metrics.relative_l2 < coarse.metrics.relative_l2 / 100
+
+
+def test_subdomains_find_the_bending_of_a_slender_strip():
+    design = spectral(10, 150, subdomains={"x": 4, "y": 4}, loss_weights={"boundary": 10, "interface": 10})
+    assert train(STRIP, **design)[0].metrics.relative_l2 < 1e-6
+
+
+@pytest.mark.parametrize("layers", [1, 2, 4])
+def test_the_plan_counts_the_boxes_where_singular_edges_meet(layers):
+    task, counts = loaded(HEATED_PATCH), {"x": 2, "y": 2, "z": 2}
+    design = spectral(2, 30, subdomains=counts, enrichment=component("layers", count=layers))
+    boxes = partitioned(task.problem, (2, 2, 2), layers).material_boxes
+    assert pieces(AlgorithmSpec.model_validate(design), task.facts) == pytest.approx(len(boxes), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("task", "division", "reason"),
+    [
+        (RING, {"enrichment": "layers"}, "neither time nor periodic"),
+        (LIOUVILLE, {"subdomains": {"x": 40, "y": 40}}, "1600 boxes"),
+        (HEATED_PATCH, {"enrichment": component("layers", count=12)}, "boxes"),
+        (DISC, {"subdomains": {"x": 9, "y": 9}, "sampling": FEW_POINTS}, "got no point"),
+    ],
+)
+def test_a_division_that_cannot_be_trained_is_refused(task, division, reason):
+    spec = AlgorithmSpec.model_validate(spectral(1, 8, **division))
+    result, _ = run_job(source(task), TrainJob(spec=spec, budget=Budget(work=1500), seed=0), {})
+    assert reason in result.reason

@@ -256,6 +256,16 @@ def test_a_polish_starts_from_the_winner_and_improves_on_it(task, design, varian
     assert polished.metrics.parameters >= trained.metrics.parameters + variant
 
 
+@pytest.mark.parametrize("network", ["mlp", "piratenet"])
+def test_a_float32_network_is_polished_in_float64(network):
+    design = {**SMALL, "network": component(network, depth=1, width=4), "precision": "float32"}
+    trained, weights = train("system", steps=5, **design)
+    job = PolishJob(model=trained.model, variant=0, budget=Budget(work=0.3), seed=0)
+    polished, _ = run_job(source("system"), job, {trained.model: weights})
+    assert polished.spec.precision == "float64"
+    assert polished.metrics.relative_l2 < trained.metrics.relative_l2
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("optimizer", CATALOGUE["optimizer"])

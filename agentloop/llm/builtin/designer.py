@@ -131,13 +131,18 @@ def _proposals(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
 
 
 def _outgrowing(request: DesignRequest, rng: random.Random) -> Iterator[Idea]:
-    """The best of another family may be behind only because it has used little of its budget."""
+    """The best of another family may be behind only because its size does not suit the budget."""
     leader = request.population[0]
     seen = {_family(leader.spec)[:3]}
     for member in request.population:
         if (family := _family(member.spec)[:3]) not in seen:
             seen.add(family)
-            if member.metrics.work < request.budget.work / 4 and member.score < 100 * leader.score:
+            starved = (
+                member.spec.network.kind == "tensor" and member.diagnostics.stages[-1].ended != "converged"
+            )
+            if (
+                starved or member.metrics.work < request.budget.work / 4
+            ) and member.score < 100 * leader.score:
                 yield from (replace(idea, promise=1.0) for idea in _changes_to(member, request, rng)[:1])
 
 

@@ -98,7 +98,9 @@ class Families:
             self.bumps: on_grid,
         }
         fitting = [family for family, applies in families.items() if applies]
-        return [*fitting, self.sine_network, self.random_sines, self.quasi_newton, self.deep_network]
+        usual = [*fitting, self.sine_network, self.random_sines, self.quasi_newton, self.deep_network]
+        # The user may have denied all that is likely.
+        return usual + [self.separable, self.tensor] * bool(self._budget.denied)
 
     def _about(self, value: float, spread: float = 1.15) -> float:
         return float(value * spread ** self._rng.uniform(-1, 1))
@@ -230,10 +232,15 @@ class Families:
                 in_time if marches and coordinate.role == "time" else round(factor * degree)
                 for coordinate, degree in zip(facts.coordinates, wanted, strict=True)
             ]
-            return edited(base, {**self._stretch(sizes, 100), **self._zooms})
+            fewer = (
+                {"training.count": base.windows * (factor / high) ** 0.3}
+                if marches and self._dimension == 2
+                else {}
+            )
+            return edited(base, {**self._stretch(sizes, 100), **self._zooms, **fewer})
 
-        least = 200 if not marches else 40 if self._dimension == 2 else 12
-        high = 1.1 if is_plain else 12 if self._dimension == 2 and marches else 2.5
+        least = 200 if not marches else 70 if self._dimension == 2 else 12
+        high = 1.1 if is_plain else (6 if self._zooms else 12) if self._dimension == 2 and marches else 2.5
         spec = largest(sized, lambda design: fits(design, facts, self._budget, least), 0.2, high)
         suits = self._smooth or facts.can_march
         promise = (1.0 if facts.time or len(facts.fields) == 1 else 0.5) if suits else 0.4

@@ -184,6 +184,10 @@ class Moves:
             )
             return
         more = self._times("training.count", 1.5, 2.2)
+        if last.ended != "converged" and self._metrics.work > 0.8 * self._budget.work:
+            cheaper = {p: n for name in names for p, n in self._times(f"stretch.{name}", 0.7, 0.85).items()}
+            fewer = self._times("training.count", 0.6, 0.85)
+            yield self._idea(cheaper | fewer, 0.9 if len(names) == 1 else 0.5, "It ran out of steps.")
         if last.ended != "converged":
             coarser = {
                 path: n for name in names for path, n in self._times(f"stretch.{name}", 0.7, 0.85).items()

@@ -56,7 +56,7 @@ def _solve(spec: AlgorithmSpec, facts: ProblemFacts, sizes: Size, rate: float) -
         front = 0.5 + 0.5 * count ** (1 - 1 / divisible(facts))
         flops = width**2 * (sizes.rows + sizes.last_layer * (0.3 + front + front**2))
         numbers = width * (2 * sizes.rows + sizes.last_layer * (1 + front))
-        return 3 * passes * sizes.forward + flops / rate + 3 * passes * numbers * ELEMENT, 1.3 * numbers
+        return 3 * passes * sizes.forward + flops / rate + 7 * passes * numbers * ELEMENT, 1.3 * numbers
     entries = sizes.rows * sizes.last_layer
     work = 2 * passes * sizes.forward + entries * (
         2.1 * sizes.last_layer / rate + (14 + 3 * passes) * ELEMENT

@@ -13,13 +13,23 @@ install:
 search task="wave" *flags:
     {{python}} -m agentloop search {{task}} {{flags}}
 
+# Write a run's page.
+report run:
+    {{python}} -m agentloop report {{run}}
+
+# Run one of studies/, or go on with it.
+study name="builtin" *flags:
+    {{python}} -m agentloop study studies/{{name}}.toml {{flags}}
+
+# Run the tests, in two processes.
 test *flags:
-    {{python}} -m pytest {{flags}}
+    {{python}} -m pytest -n 2 {{flags}}
 
 # A short search against a small real model on loopback.
 test-local-llm:
     PYTHON={{python}} bash tests/llm/local_model.sh
 
+# Check style, types and the direction of imports.
 lint:
     .venv/bin/ruff check .
     .venv/bin/ruff format --check .

@@ -1,6 +1,5 @@
 """The examples in the manual, as a script without a `__main__` guard."""
 
-import re
 import subprocess
 import sys
 
@@ -10,15 +9,11 @@ import agentloop
 from agentloop.api.hosting import Venue
 from agentloop.api.keywords import Options
 from agentloop.api.options import DESIGNER_OPTIONS, OPERATION_OPTIONS, SEARCH_OPTIONS
-from tests.test_docs import ROOT
-
-
-def examples(page):
-    return re.findall("```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+from tests.test_docs import blocks
 
 
 def test_the_examples_run(tmp_path):
-    script = [*examples("api.md"), 'agentloop.export("heat")\n', *examples("export.md")]
+    script = [*blocks("api.md", "python"), 'agentloop.export("heat")\n', *blocks("export.md", "python")]
     (tmp_path / "script.py").write_text("".join(script))
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
     assert agentloop.open_run(tmp_path / "mine").summary.unknowns["k"] == pytest.approx(0.1, rel=1e-2)

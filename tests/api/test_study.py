@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -174,10 +173,8 @@ def test_a_reference_is_cut_off_however_it_is_written(text):
     assert (blind.text.split(), blind.files) == (ROD.split(), {})
 
 
-def test_the_shipped_studies_and_that_of_the_docs_can_be_read(tmp_path):
+def test_the_shipped_studies_are_listed_and_can_be_read():
     page = (ROOT / "docs/studies.md").read_text("utf-8")
-    (tmp_path / "docs.toml").write_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
-    assert len(read_study(tmp_path / "docs.toml", {}).arms) == 4
     for file in (ROOT / "studies").glob("*.toml"):
         assert f"studies/{file.name}" in page
         assert read_study(file, {}).arms

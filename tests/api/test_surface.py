@@ -148,7 +148,8 @@ def test_ctrl_c_suspends_the_run_and_stops_the_program(run, in_a_loop):
             os.kill(os.getpid(), signal.SIGINT)
 
     def search():
-        agentloop.search(ROD, out=run, on_event=interrupt, backends=Stage(job_delay=lambda: 60).backends)
+        backends = Stage(job_delay=lambda: 60).backends
+        agentloop.search(ROD, out=run, generations=1, on_event=interrupt, backends=backends)
 
     async def cell():
         search()

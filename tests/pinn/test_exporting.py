@@ -2,6 +2,7 @@
 
 import io
 import os
+from functools import cache
 
 import numpy as np
 import pytest
@@ -87,6 +88,7 @@ CASES = {
 }
 
 
+@cache
 def solution_of(case):
     """With random weights, so that no two pieces agree even where they meet."""
     given, fields = source(CASES[case][0], **FILES), CASES[case][1]

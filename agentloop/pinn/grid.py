@@ -12,11 +12,9 @@ from agentloop.pinn.chart import Axis
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.model import Model
 from agentloop.pinn.products import Tables, mode_tables
-from agentloop.problem.model import Array
+from agentloop.problem.model import Box
 from agentloop.problem.symbolic import jets_in
 from agentloop.spec.modes import grid_counts, modes_by_axis
-
-Box = tuple[Array, Array]
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from agentloop.pinn.form import Form, form_of
-from agentloop.pinn.grid import Box, Grid, Line, onto_grid, outer
+from agentloop.pinn.grid import Grid, Line, onto_grid, outer
 from agentloop.pinn.handover import state_terms
 from agentloop.pinn.jets import Orders
 from agentloop.pinn.model import Model
 from agentloop.pinn.points import by_place
 from agentloop.pinn.products import Tables, mode_tables
-from agentloop.problem.model import Jet, Term
+from agentloop.problem.model import Box, Jet, Term
 from agentloop.spec.cost import RefusedDesignError
 from agentloop.spec.layout import loss_weight
 

@@ -11,8 +11,8 @@ from agentloop.pinn.form import form_of
 from agentloop.pinn.model import Model
 from agentloop.pinn.poles import aspect, corners
 from agentloop.pinn.sheet import evaluate_form
-from agentloop.problem.model import Array, Draw, Place, Points, Problem, Term
-from agentloop.problem.partition import Box, Joints, Partitioned
+from agentloop.problem.model import Array, Box, Draw, Place, Points, Problem, Term
+from agentloop.problem.partition import Joints, Partitioned
 from agentloop.problem.places import selected
 from agentloop.problem.symbolic import jets_in
 from agentloop.spec.cost import RefusedDesignError

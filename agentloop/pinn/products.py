@@ -163,7 +163,7 @@ class Separable:
 
 
 class FullTensor:
-    """A coefficient for each field and each product of modes. `grid.GridSystem` trains it."""
+    """A coefficient for each field and each product of modes. `krylov.NewtonKrylov` trains it."""
 
     last_layer = 0
 

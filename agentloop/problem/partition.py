@@ -15,10 +15,9 @@ import sympy
 from numpy.typing import NDArray
 
 from agentloop.problem.frame import Probes
-from agentloop.problem.model import Array, Draw, Indices, Jet, Place, Points, Problem, Term
+from agentloop.problem.model import Array, Box, Draw, Indices, Jet, Place, Points, Problem, Term
 from agentloop.problem.symbolic import jets_in
 
-Box = tuple[Array, Array]
 JOINT_SIZE = sympy.Symbol("joint size", real=True)
 _SHRINK = 0.25
 _TOUCH = 1e-9

@@ -67,6 +67,11 @@ _POINTS = (
     _count("boundary_points", 64, 2, 20_000, "per face or outline"),
     _count("initial_points", 64, 2, 20_000, "at the start of time"),
 )
+_MOMENTS = (
+    Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
+    Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
+    Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
+)
 _UPDATES = _count("updates", 20, 1, 10_000, "per stage")
 _ROUNDS = _count("rounds", 1, 1, 1000, "draws per stage")
 
@@ -172,19 +177,13 @@ CATALOGUE: dict[str, dict[str, Declaration]] = {
         Declaration(
             "adam",
             "cheap steps, low accuracy",
-            (
-                Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
-                Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
-                Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
-            ),
+            _MOMENTS,
         ),
         Declaration(
             "soap",
             "adam in each layer's eigenbasis; more digits",
             (
-                Parameter("learning_rate", 1e-3, 1e-7, 1, "step size"),
-                Parameter("beta1", 0.9, 0, 0.9999, "momentum"),
-                Parameter("beta2", 0.999, 0.5, 0.999999, "variance decay"),
+                *_MOMENTS,
                 _count("refresh", 10, 1, 1000, "steps a basis"),
             ),
         ),

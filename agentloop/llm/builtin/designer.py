@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from agentloop.events.calls import Prompt, Reply, Usage
+from agentloop.events.calls import Prompt, Reply
 from agentloop.events.design import (
     DesignRequest,
     Lesson,
@@ -18,6 +18,7 @@ from agentloop.events.design import (
 from agentloop.events.jobs import Layer
 from agentloop.llm.builtin.families import Families, Idea
 from agentloop.llm.builtin.moves import STUCK, Moves
+from agentloop.llm.designer import FreeDesigner
 from agentloop.problem.facts import ProblemFacts
 from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.editing import edited, fits, with_enough_points
@@ -35,19 +36,12 @@ _INHERITED_IN_A_FAMILY = (
 """Parts that suit one family ruin another, such as a grid of points under a trained network."""
 
 
-class BuiltinDesigner:
+class BuiltinDesigner(FreeDesigner):
     name = "builtin"
-    reads_prompts = False
-
-    def worst_case(self, request: Request, prompt: Prompt | None) -> Usage:
-        return Usage()
 
     async def answer(self, request: Request, prompt: Prompt | None) -> Reply:
         answer = design(request) if isinstance(request, DesignRequest) else reflect(request)
         return Reply(text=answer.model_dump_json(exclude_defaults=True), model=self.name)
-
-    async def aclose(self) -> None:
-        """It holds nothing."""
 
 
 def design(request: DesignRequest) -> Proposal:

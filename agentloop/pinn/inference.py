@@ -71,7 +71,11 @@ class Linearization:
 
     def held_out_misfits(self) -> dict[str, Array]:
         misfits = {block.term.name: self._left_out(block)[1] / block.strength for block in self._data}
-        return {name: misfit.cpu().numpy() * np.sqrt(len(misfit)) for name, misfit in misfits.items()}
+        # An unknown function that is far rougher than its prior has more freedom than the leverages show.
+        rows = len(self._system.weights)
+        roughness, rest = self._residuals[rows:].norm(), self._residuals[:rows].norm()
+        doubt = max(1.0, float(roughness / rest.clamp(min=1e-300)))
+        return {name: misfit.cpu().numpy() * np.sqrt(len(misfit)) * doubt for name, misfit in misfits.items()}
 
     def noise(self) -> Noise:
         """Each measurement's noise is its stated deviation, or else is read from its own misfit."""

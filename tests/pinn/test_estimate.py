@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from agentloop.events.jobs import EstimateJob
+from agentloop.pinn import storage
 from agentloop.pinn.jobs import run_job
+from agentloop.pinn.validation import validate
+from agentloop.problem.task import load
 from tests.pinn.problems import TASKS, component, source, spectral, stage, train
 
 TIMES = np.linspace(0.05, 2, 40)
@@ -129,3 +132,19 @@ def test_many_solutions_are_seen_whatever_the_model(design):
     estimated, _ = run_job(task, EstimateJob(model=trained.model, peers=()), {trained.model: weights})
     assert trained.metrics.physics < 1e-4
     assert "many solutions" in estimated.explanation
+
+
+def test_a_function_that_defies_its_prior_does_not_score_as_if_it_obeyed():
+    times = np.linspace(0, 2, 60)
+    noisy = np.exp(-times - 0.5 * times**2) + np.random.default_rng(0).normal(0, 0.01, 60)
+    rows = "".join(f"{t},{u}\n" for t, u in zip(times, noisy, strict=True))
+    given = source(TASKS["rate"].replace('of = ["u"]', 'of = ["t"]'), **{"decay.csv": "t,u\n" + rows})
+    fine = component("trainable", degree=60)
+    design = spectral(60, 120, iterations=12, loss_weights={"data": 0.03}, physical_parameters=fine)
+    _, weights = train(given, **design)
+    task = load(given)
+    model = storage.load(task.problem, task.facts, weights).model
+    smooth = validate(model).physics
+    # Too small to matter to any residual.
+    model.parameters[0, -1] += 1e-3
+    assert validate(model).physics > 2 * smooth

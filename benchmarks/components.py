@@ -64,10 +64,10 @@ def network(kind, **numbers):
 
 WAVES = features("fourier", count=64, scale=4)
 PAIRS = {
-    "modified_mlp": ("helmholtz", first_order(), network("modified_mlp", depth=3, width=32)),
-    "piratenet": ("helmholtz", first_order(depth=10, width=24), network("piratenet", depth=3, width=24)),
-    "adaptive activation": ("helmholtz", first_order(rate=1e-3), {"activation.adaptive": 10}),
-    "first_gain": ("helmholtz", first_order(), {"initialization.first_gain": 10, "initialization.bias": 1}),
+    "modified_mlp": ("poisson_5d", first_order(), network("modified_mlp", depth=3, width=32)),
+    "piratenet": ("poisson_5d", first_order(), network("piratenet", depth=1, width=32)),
+    "adaptive activation": ("iodate_front", first_order(rate=1e-3), {"activation.adaptive": 10}),
+    "first_gain": ("iodate_front", first_order(), {"initialization.first_gain": 4, "initialization.bias": 1}),
     "fourier": ("wave", first_order("soap"), {"features": WAVES}),
     "multiscale": (
         "iodate_front",
@@ -92,14 +92,14 @@ PAIRS = {
     ),
     "soap": ("wave", first_order(features=WAVES), {"stages": first_order("soap")["stages"]}),
     "cosine": (
-        "helmholtz",
-        first_order("soap", stages=[stage("soap", learning_rate=5e-3)]),
+        "poisson_5d",
+        first_order(stages=[stage("adam", learning_rate=5e-3)]),
         {"stages.0.schedule": "cosine"},
     ),
     "ssbroyden": ("iodate_front", second_order("lbfgs"), {"stages": [stage("ssbroyden")]}),
-    "gradient": ("helmholtz", first_order(), {"weighting": "gradient", "sampling.rounds": 10}),
-    "residual": ("helmholtz", first_order(constraints={"boundary": "exact"}), {"weighting": "residual"}),
-    "causal": ("allen_cahn", first_order("soap", loss_weights={"initial": 100}), {"weighting": "causal"}),
+    "gradient": ("wave", first_order(features=WAVES), {"weighting": "gradient", "sampling.rounds": 10}),
+    "residual": ("iodate_front", first_order(), {"weighting": "residual"}),
+    "causal": ("allen_cahn", first_order(), {"weighting": "causal"}),
     "adaptive points": ("burgers", second_order(constraints=EXACT), {"sampling": "adaptive"}),
     "windows": (
         "kuramoto_sivashinsky",

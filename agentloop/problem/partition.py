@@ -121,7 +121,10 @@ def _peeled(box: Box, point: Array, axes: Sequence[int]) -> Iterator[Box]:
 
 
 def _filling(problem: Problem, box: Box) -> NDArray[np.bool_]:
-    return problem.locate(box[0] + (box[1] - box[0]) * (0.001 + 0.998 * Probes()(256, len(box[0]))))[1]
+    # Points within rounding of an outline count as inside, so even a tiny box is probed clear of its faces.
+    low, sides = box[0], box[1] - box[0]
+    margin = np.minimum(np.maximum(0.001, 1e-5 / sides), 0.4)
+    return problem.locate(low + sides * (margin + (1 - 2 * margin) * Probes()(256, len(low))))[1]
 
 
 def _joining(problem: Problem, boxes: Sequence[Box], axis: int) -> Iterator[Term]:

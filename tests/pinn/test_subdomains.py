@@ -51,7 +51,7 @@ LIOUVILLE = """
 """
 
 
-@pytest.mark.parametrize("layers", [0, 1, 4])
+@pytest.mark.parametrize("layers", [0, 1, 4, 7])
 @pytest.mark.parametrize("counts", [(2, 2), (5, 3)])
 def test_the_boxes_tile_the_region_and_shrink_towards_its_corner(counts, layers):
     problem = partitioned(loaded(CORNER).problem, counts, layers)

@@ -62,17 +62,15 @@ def network(kind, **numbers):
     return {"network": component("network", kind, **numbers)}
 
 
-WAVES = features("fourier", count=64, scale=4)
 PAIRS = {
     "modified_mlp": ("poisson_5d", first_order(), network("modified_mlp", depth=3, width=32)),
     "piratenet": ("poisson_5d", first_order(), network("piratenet", depth=1, width=32)),
     "adaptive activation": ("iodate_front", first_order(rate=1e-3), {"activation.adaptive": 10}),
     "first_gain": ("iodate_front", first_order(), {"initialization.first_gain": 4, "initialization.bias": 1}),
-    "fourier": ("wave", first_order("soap"), {"features": WAVES}),
     "multiscale": (
         "iodate_front",
-        first_order("soap", features=features("sine", count=64, scale=30)),
-        {"features": features("multiscale", count=64, scale=30, octaves=6)},
+        first_order(features=features("sine", count=32, scale=12)),
+        {"features": features("multiscale", count=32, scale=12, octaves=5)},
     ),
     "gaussian": (
         "poisson_holes",
@@ -90,16 +88,24 @@ PAIRS = {
         solved(features("spectral", degree=44), 3000, stretch={"y": 0.16, "t": 0.14}),
         tensor(70, stretch={"y": 0.3, "t": 0.3}),
     ),
-    "soap": ("wave", first_order(features=WAVES), {"stages": first_order("soap")["stages"]}),
+    "soap": (
+        "helmholtz",
+        first_order(constraints={"boundary": "exact"}),
+        {"stages": first_order("soap")["stages"]},
+    ),
     "cosine": (
         "poisson_5d",
-        first_order(stages=[stage("adam", learning_rate=5e-3)]),
+        first_order(stages=[stage("soap", learning_rate=5e-2)]),
         {"stages.0.schedule": "cosine"},
     ),
     "ssbroyden": ("iodate_front", second_order("lbfgs"), {"stages": [stage("ssbroyden")]}),
-    "gradient": ("wave", first_order(features=WAVES), {"weighting": "gradient", "sampling.rounds": 10}),
+    "gradient": ("wave", first_order("soap"), {"weighting": "gradient", "sampling.rounds": 10}),
     "residual": ("iodate_front", first_order(), {"weighting": "residual"}),
-    "causal": ("allen_cahn", first_order(), {"weighting": "causal"}),
+    "causal": (
+        "allen_cahn",
+        first_order(loss_weights={"initial": 100}),
+        {"weighting": component("weighting", "causal", strictness=30, updates=200)},
+    ),
     "adaptive points": ("burgers", second_order(constraints=EXACT), {"sampling": "adaptive"}),
     "windows": (
         "kuramoto_sivashinsky",

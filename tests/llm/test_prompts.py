@@ -51,9 +51,14 @@ def test_the_prefix_is_stable_and_holds_the_problem_and_all_that_applies_to_it()
     assert all(term.text in system and term.name in system for term in STRING.terms)
     for slot, kinds in catalogue_for(STRING).items():
         listed = system[system.index(f"\n{slot}") :]
+        names = []
         for declared in kinds.values():
-            line = re.search(f"^- {declared.kind}: .*", listed, re.MULTILINE)[0]
-            assert all(parameter.name in line for parameter in declared.parameters)
+            line = re.search(
+                f"^- {declared.kind}: {re.escape(declared.description)}(.*)", listed, re.MULTILINE
+            )[1]
+            given = re.findall(r"; (\w+)(?==|;|$)", line)
+            names = names + given[1:] if given[:1] == ["ditto"] else given
+            assert names == [parameter.name for parameter in declared.parameters]
     assert "- windows:" not in load_kit(STEADY).system
 
 

@@ -124,13 +124,15 @@ def test_a_committed_run_opens_and_replays(example, run):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_a_committed_run_still_predicts(example, tmp_path):
-    """The examples are of `wave`. If this fails, the scaling or a family of features has changed."""
-    points = tmp_path / "points.csv"
-    points.write_text("x,t\n0.3,0.6\n")
-    shutil.copytree(example, tmp_path / "run")
-    ((x, t, u),) = next(api.predict(tmp_path / "run", points)).rows
-    exact = sin(pi * x) * cos(2 * pi * t) + 0.5 * sin(4 * pi * x) * cos(8 * pi * t)
-    assert u == pytest.approx(exact, abs=1e-6)
+    """If this fails, the scaling or a family of features has changed."""
+    wave = sin(0.3 * pi) * cos(1.2 * pi) + 0.5 * sin(1.2 * pi) * cos(4.8 * pi)
+    # Well before its step, the channel keeps the parabola that enters it.
+    point, exact, within = {"wave": ("x,t\n0.3,0.6", wave, 1e-6), "back_step": ("x,y\n0.3,0.25", 0.75, 1e-3)}[
+        entries_of(shutil.copytree(example, tmp_path / "run"))[0].event().name
+    ]
+    (tmp_path / "points.csv").write_text(point)
+    ((_, _, u, *_),) = next(api.predict(tmp_path / "run", tmp_path / "points.csv")).rows
+    assert u == pytest.approx(exact, abs=within)
 
 
 def test_a_read_only_folder_opens_and_gains_no_file(whole, run, monkeypatch):

@@ -239,7 +239,9 @@ class Families:
             )
             return edited(base, {**self._stretch(sizes, 100), **self._zooms, **fewer})
 
+        # A window that runs out of steps spoils the rest, so the steps come before the degrees.
         least = 200 if not marches else 70 if self._dimension == 2 else 12
+        # A nonlinear evolution makes scales far finer than its data, and along one line they are cheap.
         high = 1.1 if is_plain else (6 if self._zooms else 12) if self._dimension == 2 and marches else 2.5
         spec = largest(sized, lambda design: fits(design, facts, self._budget, least), 0.2, high)
         suits = self._smooth or facts.can_march

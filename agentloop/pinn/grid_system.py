@@ -1,6 +1,6 @@
 """The training problem of a `tensor` network: residuals on a product grid, and their linearization."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,9 +102,9 @@ class GridSystem:
         self.model, self.parameters, self.lines = model, model.parameters[window], grid.lines(window)
         self.patches: list[Patch] = []
         self._sheets: list[_Sheet] = []
-        self._start, end = model.window(window)
+        start, end = model.window(window)
         # A jump at the start of a window does the harm of a residual spread over all of it.
-        self._pace = 2 / (end - self._start)
+        self._pace = 2 / (end - start)
         for terms, (low, high) in placed:
             self._add(terms, tuple(map(Line.between, self.lines, low, high)))
         if window:
@@ -152,16 +152,13 @@ class GridSystem:
         by_field = zip(parameters.view(len(wanted), -1), wanted, strict=True)
         return [onto_grid(coefficients, tables, orders) for coefficients, orders in by_field]
 
-    def _values(self) -> Iterator[Tensor]:
-        jets = self._jets(self.parameters, [line.tables for line in self.lines], self.wanted)
-        values = (value for sheet in self._sheets for value in sheet.evaluate(jets))
-        return (
-            (value - patch.target) * patch.shares for patch, value in zip(self.patches, values, strict=True)
-        )
-
     def residuals(self) -> list[Tensor]:
         """By patch, before its strength."""
-        return list(self._values())
+        jets = self._jets(self.parameters, [line.tables for line in self.lines], self.wanted)
+        values = (value for sheet in self._sheets for value in sheet.evaluate(jets))
+        return [
+            (value - patch.target) * patch.shares for patch, value in zip(self.patches, values, strict=True)
+        ]
 
     def slopes(self) -> list[list[Slope]]:
         """By patch, at the last `residuals`, before shares and strengths."""
@@ -169,7 +166,7 @@ class GridSystem:
 
     def losses(self) -> tuple[float, float]:
         """The whole loss, and the mean square of the equations without the design's weights."""
-        squares = torch.stack([rows.square().sum() for rows in self._values()]).tolist()
+        squares = torch.stack([rows.square().sum() for rows in self.residuals()]).tolist()
         pairs = list(zip(self.patches, squares, strict=True))
         return (
             sum(square * patch.strength**2 for patch, square in pairs),

@@ -153,6 +153,7 @@ class Trainer:
             log.losses = []
             for count in shared_out(steps, [1] * min(draws, steps)):
                 if system is None or draws > 1:
+                    # The old draw is let go first, or both would hold their buffers at once.
                     has_trained, system, weights = system is not None, None, None
                     system = draw_system(self._model, window, sampler)
                     if spec.weighting.kind == "gradient":

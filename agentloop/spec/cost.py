@@ -53,7 +53,7 @@ def _solve(spec: AlgorithmSpec, facts: ProblemFacts, sizes: Size, rate: float) -
     if solves_in_blocks(spec, facts):
         count = pieces(spec, facts)
         width = sizes.last_layer / count
-        front = 0.5 + 0.5 * count ** (1 - 1 / divisible(facts))
+        front = 0.5 + 0.5 * count ** (1 - 1 / len(divisible(facts)))
         flops = width**2 * (sizes.rows + sizes.last_layer * (0.3 + front + front**2))
         numbers = width * (2 * sizes.rows + sizes.last_layer * (1 + front))
         return 3 * passes * sizes.forward + flops / rate + 7 * passes * numbers * ELEMENT, 1.3 * numbers

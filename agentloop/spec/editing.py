@@ -12,6 +12,7 @@ from agentloop.spec.cost import RefusedDesignError, plan
 from agentloop.spec.modes import GRID_DIMENSIONS, degrees, feature_count
 
 Edits = Mapping[str, Any]
+MOST_DIGITS = 14
 
 
 def parameter_at(spec: AlgorithmSpec, path: str) -> Parameter | None:
@@ -110,6 +111,11 @@ def with_enough_points(spec: AlgorithmSpec, facts: ProblemFacts, surplus: float 
     return edited(spec, {"sampling.points": points * surplus})
 
 
+def digits_of(tail: float) -> float:
+    """How many digits a series resolves, given the relative size of its last coefficients."""
+    return min(max(-math.log10(tail + 1e-17), 0.7), MOST_DIGITS)
+
+
 def balanced_degrees(
     spec: AlgorithmSpec, facts: ProblemFacts, unresolved: Mapping[str, float]
 ) -> list[float]:
@@ -117,6 +123,6 @@ def balanced_degrees(
 
     Coefficients fall about geometrically, so the digits gained are in proportion to the degree.
     """
-    digits = [min(max(-math.log10(unresolved[c.name] + 1e-17), 0.7), 14) for c in facts.coordinates]
+    digits = [digits_of(unresolved[c.name]) for c in facts.coordinates]
     mean = math.prod(digits) ** (1 / len(digits))
     return [n * (mean / gained) ** 0.8 for n, gained in zip(degrees(spec, facts), digits, strict=True)]

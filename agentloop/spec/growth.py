@@ -1,6 +1,5 @@
 """How a winner grows for its polish: more steps do nothing for a model that has converged."""
 
-import math
 from collections.abc import Mapping
 
 from agentloop.problem.facts import ProblemFacts
@@ -8,8 +7,10 @@ from agentloop.spec.algorithm import AlgorithmSpec
 from agentloop.spec.applicability import HIGHEST_DEGREE
 from agentloop.spec.budget import Budget
 from agentloop.spec.editing import (
+    MOST_DIGITS,
     balanced_degrees,
     component,
+    digits_of,
     edited,
     fits,
     largest,
@@ -20,8 +21,6 @@ from agentloop.spec.editing import (
 from agentloop.spec.layout import is_linear, rounds
 from agentloop.spec.modes import GRID_DIMENSIONS, degrees
 from agentloop.spec.size import size
-
-_DIGITS = 14
 
 
 def grown(
@@ -56,7 +55,7 @@ def finer_tensor(
     Digits grow in proportion to a degree, and by the order in time for each tenfold of the windows.
     `steps` are those that the design took.
     """
-    digits = {name: min(max(-math.log10(tail + 1e-17), 0.7), _DIGITS) for name, tail in unresolved.items()}
+    digits = {name: digits_of(tail) for name, tail in unresolved.items()}
     if facts.time and spec.windows > 1:
         # Of a short series the last coefficient is not yet the error: the next one is.
         digits[facts.time.name] *= 1 + 1 / degrees(spec, facts)[facts.coordinates.index(facts.time)]
@@ -66,7 +65,7 @@ def finer_tensor(
         edits = {}
         for coordinate, degree in zip(facts.coordinates, degrees(spec, facts), strict=True):
             had = digits[coordinate.name]
-            wanted = min(_DIGITS, (had if evenly else least) + gain)
+            wanted = min(MOST_DIGITS, (had if evenly else least) + gain)
             if wanted > had and coordinate.role == "time" and spec.windows > 1:
                 edits["training.count"] = spec.windows * 10 ** ((wanted - had) / (degree + 1))
             elif wanted > had:

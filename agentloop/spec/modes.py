@@ -22,14 +22,14 @@ def subdomains(spec: AlgorithmSpec, facts: ProblemFacts) -> list[int]:
     return [int(spec.subdomains.get(coordinate.name, 1)) for coordinate in facts.coordinates]
 
 
-def divisible(facts: ProblemFacts) -> int:
-    """Along how many coordinates the region can be cut."""
-    return sum(c.role != "time" and not c.periodic for c in facts.coordinates)
+def divisible(facts: ProblemFacts) -> list[str]:
+    """The coordinates along which the region can be cut."""
+    return [c.name for c in facts.coordinates if c.role != "time" and not c.periodic]
 
 
 def pieces(spec: AlgorithmSpec, facts: ProblemFacts) -> int:
     """About how many networks a window has."""
-    counts, cut = subdomains(spec, facts), divisible(facts)
+    counts, cut = subdomains(spec, facts), len(divisible(facts))
     around = 1 + sum(
         count > 1 and abs(c.singular_at or 0) < 1 for count, c in zip(counts, facts.coordinates, strict=True)
     )

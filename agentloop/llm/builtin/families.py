@@ -21,7 +21,7 @@ from agentloop.spec.editing import (
     stage,
     with_enough_points,
 )
-from agentloop.spec.modes import GRID_DIMENSIONS
+from agentloop.spec.modes import GRID_DIMENSIONS, divisible
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ class Families:
         facts = self._facts
         parts = 4 if self._dimension == 2 else 2
         edits: dict[str, Any] = {
-            "subdomains": {c.name: parts for c in facts.coordinates if c.role != "time" and not c.periodic},
+            "subdomains": dict.fromkeys(divisible(facts), parts),
             "loss_weights": {"boundary": 1.0 if facts.singular_points else 10.0, "interface": 10.0},
         }
         if facts.singular_points:
